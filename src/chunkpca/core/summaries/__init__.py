@@ -1,0 +1,1 @@
+"""Immutable summaries of blocks of samples, which merge."""

@@ -1,0 +1,21 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+REALDATA = Path(__file__).resolve().parents[2] / "shared" / "realdata"
+
+
+@pytest.fixture(scope="session")
+def realdata():
+    """The folder of public data sets. It lies beside the checkout, and CI must have it."""
+    if not REALDATA.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{REALDATA} is absent")
+    return REALDATA
+
+
+@pytest.fixture(scope="session")
+def references(realdata):
+    """R's answers for the public data sets, by the name of the case."""
+    return {case["name"]: case for case in json.loads((realdata / "references.json").read_text())}
