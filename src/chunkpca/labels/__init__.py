@@ -1,0 +1,1 @@
+"""From labelled arrays to a matrix and back."""

@@ -1,0 +1,86 @@
+"""Which dimensions hold the samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from chunkpca.errors import OptionError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def sample_dims_of(
+    labels: xr.Dataset, asked: Sequence[str | int] | None, fixed: tuple[str, ...] | None = None
+) -> tuple[str, ...]:
+    """The names of the sample dimensions: those `asked` for, else those that a format `fixed`."""
+    if asked is None:
+        return fixed or default_sample_dims(labels)
+    dims = _widest(labels)
+    names = tuple(dims[axis_of(d, len(dims))] if isinstance(d, int) else d for d in asked)
+    if unknown := [name for name in names if name not in labels.dims]:
+        raise OptionError(
+            f"sample_dims names {unknown[0]!r}, but the data's dimensions are {list(dims)}."
+        )
+    if len(set(names)) < len(names):
+        raise OptionError(f"sample_dims names a dimension twice: {list(names)}.")
+    return names
+
+
+def default_sample_dims(labels: xr.Dataset) -> tuple[str, ...]:
+    """The time dimension, else the first of two."""
+    dims = _widest(labels)
+    times = [d for d in dims if d.lower() == "time"] or [d for d in dims if _is_time(labels, d)]
+    if len(times) == 1:
+        return (times[0],)
+    if len(dims) > 2:
+        raise OptionError(
+            f"The data have dimensions {list(dims)}, and {'several' if times else 'none'} of "
+            "them are time. Say which hold the samples with sample_dims (--sample-dims)."
+        )
+    return dims[:1]
+
+
+def sample_axes_of(ndim: int, asked: Sequence[str | int] | None) -> tuple[int, ...]:
+    """The sample axes of an unlabelled array."""
+    axes = []
+    for axis in asked or (0,):
+        if isinstance(axis, str):
+            raise OptionError(
+                f"sample_dims names {axis!r}, but this array's dimensions have no names. "
+                "Give axis numbers, counted from 0."
+            )
+        axes.append(axis_of(axis, ndim))
+    if len(set(axes)) < len(axes):
+        raise OptionError(f"sample_dims names an axis twice: {axes}.")
+    return tuple(axes)
+
+
+def axis_of(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise OptionError(f"sample_dims names axis {axis}, but the data have {ndim} dimensions.")
+    return axis % ndim
+
+
+def holds_dates(coordinate: Any) -> bool:
+    """Whether a coordinate holds NumPy or cftime dates."""
+    if coordinate.dtype.kind != "O":
+        return bool(coordinate.dtype.kind == "M")
+    return coordinate.size > 0 and hasattr(coordinate.values.flat[0], "calendar")
+
+
+def _widest(labels: xr.Dataset) -> tuple[str, ...]:
+    return tuple(map(str, max((v.dims for v in labels.data_vars.values()), key=len)))
+
+
+def _is_time(labels: xr.Dataset, dim: str) -> bool:
+    if dim not in labels.coords:
+        return False
+    attrs = labels[dim].attrs
+    return (
+        holds_dates(labels[dim])
+        or attrs.get("axis") == "T"
+        or attrs.get("standard_name") == "time"
+        or " since " in str(attrs.get("units", ""))
+    )
