@@ -1,0 +1,1 @@
+"""Time, memory and error of chunkpca and its peers. Start with ``python -m benchmarks --help``."""
