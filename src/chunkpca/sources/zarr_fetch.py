@@ -1,0 +1,142 @@
+"""Reading a Zarr array's stored values, so that damage is an error that names the chunk."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.abc.store import Store
+from zarr.buffer.cpu import NDBuffer
+from zarr.core import codec_pipeline
+from zarr.registry import register_pipeline
+from zarr.storage import StorePath, WrapperStore
+
+from chunkpca.data import Box
+from chunkpca.errors import StoreError
+from chunkpca.sources.zarr_census import chunks_of, damaged
+from chunkpca.sources.zarr_stores import complete, is_plain
+
+_configuring = threading.Lock()
+_PIPELINE = {}
+
+if (_Fused := getattr(codec_pipeline, "FusedCodecPipeline", None)) is not None:
+
+    class OneThreadPipeline(_Fused):  # type: ignore[misc, valid-type]
+        """Zarr's pipeline without a coroutine for each chunk, and here without its pool."""
+
+        def read_sync(self, batch_info: Any, out: Any, drop_axes: Any = (), **_: Any) -> Any:
+            return super().read_sync(batch_info, out, drop_axes, max_workers=1)
+
+    register_pipeline(OneThreadPipeline)
+    _PIPELINE = {"codec_pipeline.path": f"{__name__}.OneThreadPipeline"}
+
+
+class Fetcher:
+    """Reads boxes of stored values. With `whole`, an absent chunk is damage.
+
+    `fill` replaces the array's fill value.
+    """
+
+    def __init__(self, array: zarr.Array[Any], whole: bool, fill: Any = None) -> None:
+        self.array, self.whole, self.fill = array, whole, fill
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fetcher, (self.array, self.whole, self.fill)
+
+    def fetch(self, box: Box, out: NDArray[Any]) -> None:
+        try:
+            complete(self._fetch(box, out), self.array.store)
+        except (StoreError, MemoryError):
+            raise
+        except Exception:
+            self._blame(box, out)
+            raise
+
+    async def _fetch(self, box: Box, out: NDArray[Any]) -> None:
+        if not box:
+            out[...] = await self._guarded.getitem(())
+        elif out.size:
+            await self._guarded.get_orthogonal_selection(box, out=NDBuffer(out))
+
+    def _blame(self, box: Box, out: NDArray[Any]) -> None:
+        """Codecs do not say which chunk they failed on, so try each alone."""
+        axes = []
+        for sizes, want in zip(chunks_of(self.array, files=True), box, strict=True):
+            edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+            cuts = (slice(max(a, want.start), min(b, want.stop)) for a, b in edges)
+            axes.append([(i, cut) for i, cut in enumerate(cuts) if cut.start < cut.stop])
+        for piece in itertools.product(*axes):
+            part = tuple(cut for _, cut in piece)
+            scratch = np.empty([cut.stop - cut.start for cut in part], out.dtype)
+            try:
+                complete(self._fetch(part, scratch), self.array.store)
+            except (StoreError, MemoryError):
+                raise
+            except Exception as error:
+                if _is_the_stores(error):
+                    raise
+                key = self.array.metadata.encode_chunk_key(tuple(i for i, _ in piece))
+                raise damaged(self.array, key, f"truncated or corrupt ({error})") from error
+
+    @cached_property
+    def _guarded(self) -> Any:
+        array = self.array
+        metadata: Any = array.metadata
+        if self.fill is not None:
+            metadata = metadata.to_dict() | {"fill_value": self.fill}
+        path = StorePath(_Guard(array.store, array, self.whole), array.path)
+        # An array takes its pipeline from the global settings, once, as it is made. Only
+        # plain stores get the fused one, which would go round a subclass's `get`.
+        fused = _PIPELINE and is_plain(array.store)
+        with _configuring, zarr.config.set(_PIPELINE) if fused else nullcontext():
+            return zarr.AsyncArray(metadata, path)
+
+
+def _is_the_stores(error: BaseException) -> bool:
+    """Whether an error came from getting the bytes, as a timeout does, not from decoding them."""
+    import traceback
+
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code in _GETTERS for frame, _ in frames)
+
+
+class _Guard(WrapperStore[Store]):
+    """Refuses the chunks that Zarr would read as fill values or as garbage."""
+
+    def __init__(self, store: Store, array: zarr.Array[Any], whole: bool) -> None:
+        super().__init__(store)
+        self._array, self._whole = array, whole
+        metadata: Any = array.metadata
+        last = metadata.compressor if metadata.zarr_format == 2 else metadata.codecs[-1]
+        self._blosc = "blosc" in type(last).__name__.lower()
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        return self._checked(key, await self._store.get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Any:
+        store: Any = self._store
+        return self._checked(key, store.get_sync(key, **options))
+
+    def _checked(self, key: str, found: Any) -> Any:
+        if found is None:
+            fault = "missing" if self._whole else None
+        elif len(found) == 0:
+            fault = "empty"
+        elif self._blosc:
+            # Old Blosc trusts the length in its header and reads beyond a shorter chunk.
+            promised = int.from_bytes(found.as_numpy_array()[12:16].tobytes(), "little")
+            fault = "truncated" if len(found) < max(promised, 16) else None
+        else:
+            fault = None
+        if fault:
+            raise damaged(self._array, key.removeprefix(self._array.path).lstrip("/"), fault)
+        return found
+
+
+_GETTERS = (_Guard.get.__code__, _Guard.get_sync.__code__)

@@ -1,0 +1,82 @@
+"""A Zarr array as a `Reader`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from chunkpca.data import Box, Reader
+from chunkpca.errors import InputError, StoreError
+from chunkpca.sources.zarr_census import Census, chunks_of, damaged, unwritten_samples
+from chunkpca.sources.zarr_fetch import Fetcher
+from chunkpca.sources.zarr_packing import Packing
+from chunkpca.sources.zarr_stores import FORMAT_ATTRIBUTE, is_remote, location, name_of
+
+
+def check_numeric(array: zarr.Array[Any]) -> None:
+    if array.dtype.kind not in "biufc":
+        held = {"V": "records", "M": "dates", "m": "durations"}.get(array.dtype.kind, "text")
+        raise InputError(
+            f"{name_of(array)} holds {held} ({array.dtype}), not numbers. "
+            "Choose a numeric array with --variable."
+        )
+    if array.ndim == 0:
+        raise InputError(f"{name_of(array)} is a single number. Choose an array with --variable.")
+
+
+class ZarrReader(Reader):
+    """Decoded values of a Zarr array. Making one lists the chunks and judges the absent ones."""
+
+    def __init__(
+        self,
+        array: zarr.Array[Any],
+        absent_chunks: str = "error",
+        sample_axes: tuple[int, ...] = (0,),
+    ) -> None:
+        check_numeric(array)
+        packing = self._packing = Packing.of(array)
+        self.shape, self.dtype, self.chunks = array.shape, packing.dtype, chunks_of(array)
+        # The stored bytes and the decoded chunk; a shard's share is assembled once more.
+        stored = 2 + (self.chunks != chunks_of(array, files=True)) + (packing.stored != self.dtype)
+        self.overhead = (stored * packing.stored.itemsize + len(packing.gaps)) / self.dtype.itemsize
+        self.seconds_per_byte = 1e-8 if is_remote(array.store) else 1e-9
+        self.paths = tuple(filter(None, [location(array)]))
+
+        census = Census.of(array)
+        self.stamp = census.stamp
+        self.notes: tuple[str, ...] = ()
+        strict = absent_chunks != "fill"
+        gap, fill = packing.is_gap(array.fill_value), None
+        if strict and packing.packed and packing.gaps and array.metadata.zarr_format == 3:
+            # xarray leaves version 3's fill value at 0, which would unpack to `add_offset`.
+            gap, fill = True, packing.gaps[0].item()
+        ours = FORMAT_ATTRIBUTE in array.attrs
+        if census.present is None:
+            whole = ours or (strict and not gap)
+        elif not (whole := bool(census.present.all())):
+            if ours:
+                first = tuple(np.argwhere(~census.present)[0].tolist())
+                raise damaged(array, array.metadata.encode_chunk_key(first), "missing")
+            value = "missing data" if gap else f"the fill value {array.fill_value or 0}"
+            count = f"{np.count_nonzero(~census.present):,} of {census.present.size:,} chunks"
+            self.notes = (f"{count} of {name_of(array)} are absent and were read as {value}.",)
+            samples = unwritten_samples(census.present, self.chunks, sample_axes)
+            if samples and strict and not gap:
+                raise StoreError(
+                    f"Samples {samples} of {name_of(array)} were never written: {count} are "
+                    "absent. If this is an unfinished copy, finish it. If those samples really "
+                    f'hold {value}, pass --absent-chunks fill (absent_chunks="fill").'
+                )
+        self._fetcher = Fetcher(array, whole, fill)
+
+    def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        if out is None:
+            out = np.empty([part.stop - part.start for part in box], self.dtype)
+        stored = self._packing.stored
+        raw = out if stored == out.dtype else np.empty(out.shape, stored)
+        self._fetcher.fetch(box, raw)
+        self._packing.decode(raw, out)
+        return out
