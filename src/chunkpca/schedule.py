@@ -248,28 +248,54 @@ def for_each_block(
     save: Callable[[int], None] | None = None,
 ) -> None:
     """Call ``action(block, box)`` in a task for each block of a Dask array, from block `start`."""
+    for_each_block_together([(array, action)], stage, start, save)
+
+
+def for_each_block_together(
+    jobs: Sequence[tuple[Any, Callable[[Any, tuple[slice, ...]], None]]],
+    stage: str,
+    start: int = 0,
+    save: Callable[[int], None] | None = None,
+    entangled: bool = False,
+) -> None:
+    """`for_each_block` for several arrays, so that work they share is done once.
+
+    They advance in step: a piece is the same share of each array's blocks, and `start` and
+    `save` count pieces. `entangled` says that neighbouring pieces share work too. They then go
+    in one graph, unless `save` needs pauses.
+    """
+    from math import gcd
     from uuid import uuid4
 
     from dask.array.core import slices_from_chunks
     from dask.core import flatten
+    from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef
 
-    blocks = list(flatten(array.__dask_keys__()))
-    boxes = slices_from_chunks(array.chunks)
+    arrays = [array for array, _ in jobs]
+    blocks = [list(flatten(array.__dask_keys__())) for array in arrays]
+    boxes = [slices_from_chunks(array.chunks) for array in arrays]
+    merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    pieces, total = gcd(*map(len, blocks)), sum(map(len, blocks))
     name, crew = f"store-{uuid4().hex}", current_crew()
-    done = start
+    unit = pieces if entangled and save is None else crew.workers * crew.threads
+    done = start * total // pieces
 
     def tick() -> None:
         nonlocal done
         done += 1
-        report(stage, done, len(blocks))
+        report(stage, done, total)
 
-    report(stage, done, len(blocks))
-    for stretch in stretches(start, len(blocks), crew.workers * crew.threads, save):
-        graph = graph_of(array, [blocks[i] for i in stretch])
-        keys = [(name, i) for i in stretch]
-        for key, i in zip(keys, stretch, strict=True):
-            graph[key] = Task(key, action, TaskRef(blocks[i]), DataNode(None, boxes[i]))
+    report(stage, done, total)
+    for stretch in stretches(start, pieces, unit, save):
+        shares = [len(keys) // pieces for keys in blocks]
+        due = [
+            (j, i) for j, n in enumerate(shares) for i in range(stretch.start * n, stretch.stop * n)
+        ]
+        graph = dict(arrays[0].__dask_optimize__(merged, [blocks[j][i] for j, i in due]))
+        keys = [(name, i, j) for j, i in due]
+        for key, (j, i) in zip(keys, due, strict=True):
+            graph[key] = Task(key, jobs[j][1], TaskRef(blocks[j][i]), DataNode(None, boxes[j][i]))
         run(graph, keys, ticks=keys, tick=tick)
 
 

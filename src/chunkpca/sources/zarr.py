@@ -13,6 +13,7 @@ from chunkpca.data import Data
 from chunkpca.errors import InputError, OptionError, StoreError
 from chunkpca.labels.dims import sample_axes_of, sample_dims_of
 from chunkpca.sources.request import Request
+from chunkpca.sources.zarr_marks import check_version
 from chunkpca.sources.zarr_members import arrays_in, data_variables_in, members_of
 from chunkpca.sources.zarr_packing import dimensions_of
 from chunkpca.sources.zarr_reader import ZarrReader, check_numeric
@@ -54,6 +55,7 @@ def of_group(group: zarr.Group, request: Request) -> Data:
         from chunkpca.sources.anndata import open_anndata_group
 
         return open_anndata_group(group, request)
+    check_version(group)
     names = request.variables or (_only_variable(group),)
     data = _of_arrays({name: _find(group, name) for name in names}, request)
     return replace(data, paths=tuple(filter(None, [location(group)])))

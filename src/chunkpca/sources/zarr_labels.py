@@ -12,14 +12,9 @@ import zarr
 
 from chunkpca.errors import BudgetError, InputError
 from chunkpca.sources.zarr_fetch import Fetcher
+from chunkpca.sources.zarr_marks import CFTIME, CONTENTS, COORDINATES, FORMAT, INERT
 from chunkpca.sources.zarr_members import arrays_in, coordinates_in
 from chunkpca.sources.zarr_packing import PACKING_ATTRIBUTES, Packing, dimensions_of
-from chunkpca.sources.zarr_stores import FORMAT_ATTRIBUTE
-
-INERT = "chunkpca_inert"
-"""The attribute in which a result keeps those attributes that a reader must not act on."""
-CFTIME = "chunkpca_cftime"
-"""Marks dates that were cftime objects, though NumPy might hold them too."""
 
 
 def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) -> xr.Dataset:
@@ -42,7 +37,8 @@ def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) 
             f"The coordinates {list(coordinates)} alone take {size:,} bytes. "
             "Raise memory (--memory) above that."
         )
-    loaded = {name: load_variable(array) for name, array in coordinates.items()}
+    whole = any(FORMAT in group.attrs for group in groups.values())
+    loaded = {name: load_variable(array, whole) for name, array in coordinates.items()}
     attrs = group_attributes(next(iter(groups.values()))) if groups else {}
     try:
         return xr.Dataset(variables, loaded, attrs)
@@ -54,18 +50,19 @@ def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) 
 
 
 def group_attributes(group: zarr.Group) -> dict[str, Any]:
-    bookkeeping = ("coordinates", "chunkpca_coordinates", "chunkpca_contents")
+    bookkeeping = ("coordinates", COORDINATES, CONTENTS)
     return _restored(_without(group.attrs.asdict(), bookkeeping))
 
 
-def load_variable(array: zarr.Array[Any]) -> xr.Variable:
-    """A whole array in memory, decoded. Time that cannot be decoded stays as numbers."""
+def load_variable(array: zarr.Array[Any], whole: bool) -> xr.Variable:
+    """A whole array in memory, decoded. Time that cannot be decoded stays as numbers.
+
+    With `whole`, an absent chunk is damage.
+    """
     numeric = array.dtype.kind in "biufc"
     packing = Packing.of(array) if numeric else Packing(array.dtype, array.dtype)
     values = np.empty(array.shape, object if array.dtype.kind == "T" else packing.stored)
-    Fetcher(array, whole=FORMAT_ATTRIBUTE in array.attrs).fetch(
-        tuple(slice(0, n) for n in array.shape), values
-    )
+    Fetcher(array, whole).fetch(tuple(slice(0, n) for n in array.shape), values)
     # Integers that could have gaps but have none stay exact: a double loses nanoseconds.
     if numeric and (packing.packed or packing.signedness or np.isin(values, packing.gaps).any()):
         raw, values = values, np.empty(array.shape, packing.dtype)
@@ -90,7 +87,7 @@ def _with_times(variable: xr.Variable, use_cftime: bool | None) -> xr.Variable:
 
 
 def _attributes(array: zarr.Array[Any]) -> dict[str, Any]:
-    applied = (*PACKING_ATTRIBUTES, "_ARRAY_DIMENSIONS", "coordinates", FORMAT_ATTRIBUTE, CFTIME)
+    applied = (*PACKING_ATTRIBUTES, "_ARRAY_DIMENSIONS", "coordinates", CFTIME)
     return _without(array.attrs.asdict(), applied)
 
 

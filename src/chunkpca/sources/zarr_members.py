@@ -10,6 +10,7 @@ from typing import Any
 import zarr
 from zarr.core.sync import collect_aiterator
 
+from chunkpca.sources.zarr_marks import COORDINATES
 from chunkpca.sources.zarr_packing import dimensions_of
 
 
@@ -35,7 +36,7 @@ def arrays_in(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
 
 
 def coordinates_in(group: zarr.Group, arrays: Mapping[str, zarr.Array[Any]]) -> list[str]:
-    listed: Any = group.attrs.get("chunkpca_coordinates", ())
+    listed: Any = group.attrs.get(COORDINATES, ())
     named = {*listed, *_named_by("coordinates", group, *arrays.values())}
     return [k for k, array in arrays.items() if k in named or dimensions_of(array) == (k,)]
 

@@ -12,8 +12,9 @@ from chunkpca.data import Box, Reader
 from chunkpca.errors import InputError, StoreError
 from chunkpca.sources.zarr_census import Census, chunks_of, damaged, unwritten_samples
 from chunkpca.sources.zarr_fetch import Fetcher
+from chunkpca.sources.zarr_marks import lies_in_result
 from chunkpca.sources.zarr_packing import Packing
-from chunkpca.sources.zarr_stores import FORMAT_ATTRIBUTE, is_remote, location, name_of
+from chunkpca.sources.zarr_stores import is_remote, location, name_of
 
 
 def check_numeric(array: zarr.Array[Any]) -> None:
@@ -53,11 +54,10 @@ class ZarrReader(Reader):
         if strict and packing.packed and packing.gaps and array.metadata.zarr_format == 3:
             # xarray leaves version 3's fill value at 0, which would unpack to `add_offset`.
             gap, fill = True, packing.gaps[0].item()
-        ours = FORMAT_ATTRIBUTE in array.attrs
         if census.present is None:
-            whole = ours or (strict and not gap)
+            whole = (strict and not gap) or lies_in_result(array)
         elif not (whole := bool(census.present.all())):
-            if ours:
+            if lies_in_result(array):
                 first = tuple(np.argwhere(~census.present)[0].tolist())
                 raise damaged(array, array.metadata.encode_chunk_key(first), "missing")
             value = "missing data" if gap else f"the fill value {array.fill_value or 0}"

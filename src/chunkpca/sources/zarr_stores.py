@@ -18,9 +18,6 @@ from chunkpca.errors import StoreError, require
 Listing = dict[str, tuple[int | None, object]]
 """The size and the version (a time or a tag) of each key, where the store tells them."""
 
-FORMAT_ATTRIBUTE = "chunkpca_format"
-"""The root attribute that marks a chunkpca result."""
-
 
 def is_url(path: str) -> bool:
     return re.match(r"[\w+.:-]+://", path) is not None and not path.startswith("file://")

@@ -1,0 +1,1 @@
+"""The result store: its schema, its one safe writer and its reader."""
