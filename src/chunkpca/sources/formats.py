@@ -30,12 +30,15 @@ class Format:
 
 _COLUMNS = ("columns", "exclude")
 ZARR = Format(
-    "Zarr", "zarr", (".zarr",), ("variables", *_COLUMNS, "absent_chunks", "storage_options")
+    "Zarr",
+    "zarr",
+    (".zarr", ".zarr.zip"),
+    ("variables", *_COLUMNS, "absent_chunks", "storage_options"),
 )
 FORMATS = (
     ZARR,
     Format("NetCDF", "netcdf", (".nc", ".nc4", ".cdf", ".netcdf"), ("variables",)),
-    Format("HDF5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), ("variables",)),
+    Format("HDF5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), ("variables", "absent_chunks")),
     Format("NumPy", "npy", (".npy",)),
     Format("Parquet", "parquet", (".parquet", ".pq", ".parq"), (*_COLUMNS, "storage_options")),
     Format("CSV", "csv", (".csv", ".tsv", ".csv.gz", ".tsv.gz"), _COLUMNS),
@@ -73,11 +76,16 @@ def open_paths(
     _check_options(form, request)
     opener = getattr(import_module(f"chunkpca.sources.{form.module}"), f"open_{form.module}")
     if len(files) == 1:
-        data = opener(request)
+        data: Data = opener(request)
     else:
         from chunkpca.sources.join import open_joined
 
         data = open_joined(opener, request)
+    if form is ZARR and (columns or exclude) and data.sample_dims is None:
+        raise OptionError(
+            f"The columns of {files[0]} have no names to choose by. "
+            "Leave out columns (--columns) and exclude (--exclude)."
+        )
     return replace(
         data, paths=tuple(dict.fromkeys([*named, *files])), stamp=data.stamp or _stamp(request)
     )

@@ -1,0 +1,48 @@
+"""Arithmetic on boxes and chunks."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from math import prod
+
+from chunkpca.data import Box, Chunks
+from chunkpca.errors import BudgetError
+
+RUN_BYTES = 4 << 20
+"""A read of this size makes the cost of opening a file negligible."""
+MOST_CHUNKS = 10_000_000
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def grid(shape: Sequence[int], chunk: Sequence[int], path: str) -> Chunks:
+    """Chunks of one shape, cut short at the array's ends."""
+    if sum(n // c for n, c in zip(shape, chunk, strict=True)) > MOST_CHUNKS:
+        raise BudgetError(
+            f"{path} claims shape {tuple(shape)} in chunks of {tuple(chunk)}, too many to list. "
+            "If that is true, store it in larger chunks."
+        )
+    return tuple(
+        (c,) * (n // c) + ((n % c,) if n % c or not n else ())
+        for n, c in zip(shape, chunk, strict=True)
+    )
+
+
+def run_of(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """The shape of a few contiguous megabytes of a C-ordered array."""
+    return tuple(
+        max(1, min(n, RUN_BYTES // max(1, itemsize * prod(shape[axis + 1 :]))))
+        for axis, n in enumerate(shape)
+    )
+
+
+def overlaps(lengths: Sequence[int], side: slice) -> Iterator[tuple[int, slice, slice]]:
+    """Each piece that `side` touches: its number, and their overlap in the piece and in `side`."""
+    for i, end in enumerate(accumulate(lengths)):
+        begin = end - lengths[i]
+        if begin >= side.stop:
+            return
+        low, high = max(begin, side.start), min(end, side.stop)
+        if low < high:
+            yield i, slice(low - begin, high - begin), slice(low - side.start, high - side.start)
