@@ -77,7 +77,7 @@ def prepare(run, args):
         print(f"Building {w.folder}", file=sys.stderr)
         w.build()
     if run.job == "peers.dask_svd":
-        return w, {"steps": w.cached("dask-svd", partial(tune_dask_svd, w))["steps"]}
+        return w, run.options | {"steps": w.cached("dask-svd", partial(tune_dask_svd, w))["steps"]}
     return w, run.options
 
 

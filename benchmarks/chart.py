@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -17,7 +18,7 @@ COLOURS = {
     "peer, not right": "#e69f00",
     "reading alone": "#d0d0d0",
 }
-LEAST_ERROR = 1e-16
+ERRORS = (1e-16, 1e4)  # the ends of the axis
 
 
 def _kind(name, result):
@@ -51,18 +52,16 @@ def draw(results):
                 memory.barh(y, r["memory"] / 1e9, color=colour), fmt="%.2f GB", padding=3
             )
             if "error" in r:
-                error.plot(max(r["error"], LEAST_ERROR), y, "o", color=colour, clip_on=False)
+                error.plot(np.clip(r["error"], *ERRORS), y, "o", color=colour, clip_on=False)
         for axes in (time, error, memory):
             axes.set(ylim=(-0.6, len(table) - 0.4), xticks=[], yticks=[], xmargin=0.25)
             axes.spines[["top", "right", "bottom"]].set_visible(False)
         time.set_yticks(range(len(table)), [name for name, _ in table])
         time.set_ylabel(w.name, weight="bold", size=12)
-        error.set(
-            xscale="log", xlim=(LEAST_ERROR, 1e4), xticks=[1e-15, 1e-12, 1e-9, RIGHT, 1e-3, 1]
-        )
+        error.set(xscale="log", xlim=ERRORS, xticks=[1e-12, RIGHT, 1])
         error.minorticks_off()
         error.tick_params(labelbottom=error is grid[-1, 1], length=0)
-        error.hlines(range(len(table)), LEAST_ERROR, 1e4, color="0.92", zorder=0)
+        error.hlines(range(len(table)), *ERRORS, color="0.92", zorder=0)
         error.axvline(RIGHT, color="0.4", linestyle=":")
     for axes, title in zip(
         grid[0], ["Time", "Worst error of a variance", "Added memory"], strict=True

@@ -14,10 +14,10 @@ import xarray as xr
 
 import chunkpca
 from benchmarks.reading import OPENERS, as_numpy, as_path, batches
-from chunkpca.estimator import PCA
+from chunkpca import PCA
 
 for _module in pkgutil.walk_packages(chunkpca.__path__, "chunkpca."):
-    if _module.name.split(".")[1] in {"core", "labels", "solvers", "sources", "store"}:
+    if _module.name.split(".")[1] not in {"__main__", "plots", "sklearn"}:
         with contextlib.suppress(ImportError):  # an extra that is not installed
             importlib.import_module(_module.name)
 
@@ -35,7 +35,8 @@ def _found(pca, x=None):
 def fit(clock, w, via="path", scores=False, checkpoint=False, loops=1, **options):
     opened = OPENERS[via](w) if via in {"numpy", "sparse"} else None
     for _ in range(loops):
-        options["checkpoint"] = _scratch("checkpoint") if checkpoint else None
+        if checkpoint:
+            options["checkpoint"] = _scratch("checkpoint")
         with clock:
             x = OPENERS[via](w) if opened is None else opened
             pca = PCA(w.k, **options).fit(x)

@@ -47,7 +47,7 @@ def incremental(clock, w, intel=False, dtype=None, rows=None, scores=False):
 
     # scikit-learn truncates after each batch, so it is exact only if it keeps every component.
     pca, blocks = IncrementalPCA(None if scores else w.k, copy=False), batches(w, rows)
-    with clock:
+    with threadpool_limits(1 if rows else None), clock:  # threads only slow tiny batches
         for i, block in enumerate(blocks):
             pca.partial_fit(np.asarray(block, dtype), check_input=i == 0)
         variances = pca.explained_variance_[: w.k]
@@ -85,8 +85,8 @@ def tune_dask_svd(clock, w):
     return {"steps": min(right) if right else min(errors, key=errors.get), "errors": errors}
 
 
-def dask_svd(clock, w, steps):
-    with threadpool_limits(1), clock:
+def dask_svd(clock, w, steps, blas_threads=1):
+    with threadpool_limits(blas_threads), clock:
         return {"variances": _compressed_svd(w, steps), "note": f"{steps} power steps"}
 
 

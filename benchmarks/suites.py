@@ -19,6 +19,7 @@ CONTENDERS = {
     "Intel float64": ("peers.incremental", {"intel": True, "dtype": "float64"}),
     "dask cov": ("peers.dask_cov", {}),
     "dask SVD": ("peers.dask_svd", {}),
+    "dask SVD, threaded BLAS": ("peers.dask_svd", {"blas_threads": None}),
     "dask-ml": ("peers.dask_ml", {}),
     "dask-ml full": ("peers.dask_ml", {"svd_solver": "full"}),
     "xeofs": ("peers.xeofs", {}),
@@ -64,7 +65,7 @@ def tall():
     yield faster("illcond", "IncrementalPCA", 4)
     yield from (faster(case, "scikit-learn", 1) for case in ["tall", "embed", "illcond"])
     yield run("reduce", OURS, "ours.command", "tall", name="reduce")
-    yield run("reduce", "IncrementalPCA", "peers.incremental", "tall", scores=True)
+    yield run("reduce", "IncrementalPCA", "peers.incremental", "tall", scores=True, dtype=float)
     yield run("reduce", "dask-ml full", "peers.dask_ml", "tall", scores=True, svd_solver="full")
     yield targets.faster_than_right_peers("reduce", 3)
 
@@ -72,7 +73,7 @@ def tall():
 def wide():
     for case in ["wide", "square"]:
         yield from usual(case, OURS, "plain read", "dask SVD", "scikit-learn")
-        yield from usual(case, "dask-ml", "xeofs", optional=True)
+        yield from usual(case, "dask SVD, threaded BLAS", "dask-ml", "xeofs", optional=True)
         yield run(case, f"{OURS} 512MB", memory="512MB")
         yield faster(case, "dask SVD", 2)
         yield faster(case, "dask SVD", 3)

@@ -51,10 +51,13 @@ def forecast(case, contender):
 
 
 def _fastest_right(results, ours):
+    """The best time among right peers or, with `ours`, among right forced solvers."""
     times = [
         result["seconds"]
         for name, result in results.items()
-        if name.startswith("chunkpca") == ours and result.get("error", 1) <= RIGHT
+        if name != "chunkpca"
+        and name.startswith("chunkpca") == ours
+        and result.get("error", 1) <= RIGHT
     ]
     if not times:
         raise KeyError("nothing right to compare with")
@@ -76,7 +79,7 @@ def faster_than_right_peers(case, times):
 
 def good_choice(case):
     return Target(
-        f"{case}: seconds of auto over the fastest solver",
+        f"{case}: seconds of auto over the fastest forced solver",
         lambda r: r[case]["chunkpca"]["seconds"] / _fastest_right(r[case], ours=True),
         most=1.25,
     )
