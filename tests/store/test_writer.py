@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -197,13 +198,16 @@ FAULTS = {
         disk._exchange, rename = lambda *_: False, Path.rename
         Path.rename = lambda a, b: die() if a.name == "new" else rename(a, b)
     """,
-    "full disk": "resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))",
+    "full disk": """
+        sys.dont_write_bytecode = True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+    """,
 }
 
 
 def run_child(fault, path):
     script = CHILD.format(fault=textwrap.dedent(FAULTS[fault]))
-    command = [sys.executable, "-B", "-c", script, str(path)]
+    command = [sys.executable, "-c", script, str(path)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
@@ -259,7 +263,14 @@ def test_of_two_writers_one_wins_whole_and_the_other_is_told(anywhere):
     np.testing.assert_array_equal(scores(path, **options), 2 * X)
 
 
-def test_locked_updates_lose_nothing(out):
+@pytest.mark.filterwarnings("ignore:.*flock")
+@pytest.mark.parametrize("with_flock", [True, False])
+def test_locked_updates_lose_nothing(out, with_flock, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "as on some Lustre mounts")
+
+    if not with_flock:
+        monkeypatch.setattr("fcntl.flock", unsupported)
     write_groups(result(np.zeros((1, 1))), out)
 
     def update(_):
@@ -291,6 +302,19 @@ def test_resume(anywhere, token, monkeypatch):
     write_groups(result(counted(calls := [])), path, resume=token, **options)
     assert Counter(calls) == Counter(range(6 if token == "same" else 0, 10))
     np.testing.assert_array_equal(scores(path, **options), X)
+
+
+def test_chunks_lost_between_runs_are_noticed(out):
+    def purge(block, block_id=None):
+        for chunk in out.parent.glob(".*/new/scores/c/0/0"):
+            chunk.unlink()
+        return block
+
+    lazy = da.from_array(X, 4).map_blocks(purge, meta=X[:0])
+    with dask.config.set(scheduler="sync"), pytest.raises(StoreError, match="c/0/0 vanished"):
+        write_groups(result(lazy), out, resume="same")
+    write_groups(result(da.from_array(X, 4)), out, resume="same")
+    np.testing.assert_array_equal(scores(out), X)
 
 
 def test_an_object_store(s3):  # noqa: F811

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+import traceback
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
@@ -100,8 +101,6 @@ class Fetcher:
 
 def _is_the_stores(error: BaseException) -> bool:
     """Whether an error came from getting the bytes, as a timeout does, not from decoding them."""
-    import traceback
-
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_code in _GETTERS for frame, _ in frames)
 

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
+from zipfile import BadZipFile
 
 import zarr
 from zarr.abc.store import Store
@@ -48,8 +49,6 @@ def open_node(
     path: str, storage_options: Mapping[str, Any] | None
 ) -> zarr.Array[Any] | zarr.Group | None:
     """The array or group at `path`, read-only. None if something else is there."""
-    from zipfile import BadZipFile
-
     store = store_at(path, storage_options)
     try:
         return zarr.open(store, mode="r")
@@ -80,8 +79,8 @@ def location(node: Any) -> str | None:
     """The path or URL of an array or group, if it has one."""
     store = unwrapped(node.store)
     if isinstance(store, LocalStore):
-        return os.path.abspath(store.root / node.path)
-    if isinstance(store, ZipStore):
+        return os.path.abspath(store.root / str(node.path))
+    if isinstance(store, ZipStore) and store.path:
         return os.path.abspath(store.path)
     if isinstance(store, FsspecStore):
         fs = getattr(store.fs, "sync_fs", store.fs)
@@ -117,7 +116,8 @@ def list_keys(store: Store, path: str) -> Listing:
             for key, info in sync(inner.fs._find(root, detail=True)).items()
         }
     prefix = f"{path}/" if path else ""
-    version = os.stat(inner.path).st_mtime_ns if isinstance(inner, ZipStore) else None
+    archive = inner.path if isinstance(inner, ZipStore) else None
+    version = os.stat(archive).st_mtime_ns if archive else None
 
     async def collect() -> Listing:
         return {key[len(prefix) :]: (None, version) async for key in store.list_prefix(prefix)}

@@ -6,10 +6,14 @@ import ctypes
 import errno
 import os
 import shutil
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
@@ -45,6 +49,10 @@ def locked(path: Pathlike) -> Iterator[None]:
 @contextmanager
 def _lock(file: Path) -> Iterator[None]:
     """A lock whose holder removes its file. Whoever waited on a removed file starts again."""
+    if not _has_flock(file.parent):
+        with FileLock(file):  # Then the file's existence is the lock, and filelock removes it.
+            yield
+        return
     while True:
         with open(file, "ab") as pin, FileLock(file):
             try:
@@ -58,6 +66,19 @@ def _lock(file: Path) -> Iterator[None]:
                     with suppress(OSError):
                         file.unlink()
                 return
+
+
+def _has_flock(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    with TemporaryFile(dir=folder) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def _beside(target: Path, suffix: str) -> Path:
@@ -155,11 +176,19 @@ def _undo_broken_swap(target: Path) -> None:
 def recover(path: str) -> None:
     """Bring back a result that was being replaced when its writer was killed."""
     target = Path(path)
-    if not is_url(path) and not target.exists():
-        swapping = any((folder / "old").exists() for folder in _scratch_folders(target))
-        if swapping:
-            with locked(path):
-                pass
+    if is_url(path) or target.exists():
+        return
+    if any((folder / "old").exists() for folder in _scratch_folders(target)):
+        with locked(path):  # Waits for a live writer, and mends the swap of a dead one.
+            pass
+
+
+def flush_all(paths: Iterable[Pathlike]) -> None:
+    """Flushes that wait together share one commit of the file system's journal."""
+    pending = iter(paths)
+    with ThreadPoolExecutor(32) as pool:
+        while batch := list(islice(pending, 1024)):
+            list(pool.map(flush, batch))
 
 
 def flush(path: Pathlike) -> None:

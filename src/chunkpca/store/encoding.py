@@ -95,7 +95,7 @@ def _chunk_shape(values: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _encode(variable: xr.Variable) -> tuple[Any, dict[str, Any]]:
+def _encode(variable: xr.Variable[Any, Any, Any]) -> tuple[Any, dict[str, Any]]:
     attrs = _attributes(variable.attrs)
     if is_dask(variable.data) and variable.dtype.kind in "biufc" and variable.size:
         return variable.data, attrs

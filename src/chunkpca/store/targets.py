@@ -60,13 +60,12 @@ class Folder:
             new, notes = scratch / "new", scratch / "progress"
             progress = json.loads(notes.read_text()) if notes.exists() and new.exists() else {}
             new.mkdir(exist_ok=True)
-            flushed: set[Path] = set()
+            flushed: set[str] = set()
 
             def flush_chunks() -> None:
-                for file in _files(new):
-                    if file.suffix != ".partial" and file not in flushed:
-                        disk.flush(file)
-                        flushed.add(file)
+                fresh = {str(file) for file in _files(new) if file.suffix != ".partial"} - flushed
+                disk.flush_all(fresh)
+                flushed.update(fresh)
 
             def save(progress: dict[str, int]) -> None:
                 flush_chunks()
@@ -79,15 +78,14 @@ class Folder:
                 for file in _files(new):
                     if file.suffix == ".partial":  # Zarr's temporary file, from a killed task.
                         file.unlink()
-                flush_chunks()
-                for name in sorted(documents, key=lambda name: name == ROOT):
+                flushed.difference_update(str(new / name) for name in documents)
+                for name in documents.keys() - {ROOT}:
                     (new / name).parent.mkdir(parents=True, exist_ok=True)
-                    draft = scratch / "draft"
-                    draft.write_bytes(documents[name])
-                    disk.flush(draft)
-                    draft.replace(new / name)
-                for folder, _, _ in os.walk(new):
-                    disk.flush(folder)
+                    (new / name).write_bytes(documents[name])
+                flush_chunks()
+                disk.flush_all(folder for folder, _, _ in os.walk(new))
+                (new / ROOT).write_bytes(documents[ROOT])
+                disk.flush_all([new / ROOT, new])
                 with disk.locked(self.path):
                     self.check()
                     # After the swap `new` holds the old result, which no run may resume.

@@ -171,9 +171,7 @@ def check_file(
     """Refuse, before any work, an output that `staged_file` would refuse."""
     place = resolved(path)
     if is_url(place):
-        raise StoreError(
-            f"Only Zarr results can be written to a URL. Give a local path for {place}."
-        )
+        raise StoreError(f"Only Zarr can be written to a URL such as {place}. Give a local path.")
     guards.check_apart(place, inputs)
     guards.check_writable(place)
     if os.path.exists(place):
