@@ -162,7 +162,7 @@ def write(clock, path, suffix, rows):
 
 
 def import_for(suffix):
-    for module in FORMATS[suffix][3]:
+    for module in ["dask.array", *FORMATS[suffix][3]]:
         __import__(module)
 
 

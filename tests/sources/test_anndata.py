@@ -12,7 +12,9 @@ from chunkpca.errors import BudgetError, OptionError, StoreError
 from chunkpca.sources.anndata import open_anndata_group
 from chunkpca.sources.request import Request
 
-pytestmark = pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning", "ignore::Warning:zarr")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::anndata.OldFormatWarning", "ignore:Writing zarr v2"
+)
 
 X = np.random.default_rng(0).poisson(0.5, (9, 6)).astype("f4")
 

@@ -80,6 +80,16 @@ def test_years_as_titles(table):
     assert_array_equal(data.labels.feature, ["1990", "2000", "2010"])
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_wide_table_with_quoted_titles(table, separator):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 300))).add_prefix("a, b ")
+    data = table(frame.to_csv(sep=separator, decimal=".,"[separator == ";"], quoting=2))
+    assert_array_equal(values_of(data), frame)
+    assert_array_equal(data.labels.feature, frame.columns)
+    with pytest.raises(BudgetError, match="301 columns"):
+        table(frame.to_csv(), memory=1 << 20)
+
+
 def test_gaps_keep_their_rows(table):
     data = table("a,b\nNA,1\n2,\nNA,NA\n,\n#N/A,4\n")
     assert_array_equal(values_of(data), [[np.nan, 1], [2, np.nan], [np.nan] * 2, [np.nan, 4]])
@@ -104,11 +114,13 @@ def test_gzip(table, tmp_path):
         ('a,b\n"1,234",2\n"5,678",3\n', "Line 2 .* '1,234' .* thousands"),
         ("a;b\n1,5;2,5\n1.234;3,5\n", "Line 3 .* '1.234' .* decimal comma"),
         ("a,b\n5 cm,2\n6 cm,3\n", "Line 2 .* '5 cm'"),
+        (CLEAN + "4.85,44,Total\n", "last row .* 'Total'"),
+        ("a,b\n(5),2\n(6),3\n", r"Line 2 .* '\(5\)'"),
         ("a,a\n1,2\n", "several columns named 'a'"),
         ("a,b\n", "no rows of numbers"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_faults_are_named(table, text, cause):
     with pytest.raises(InputError, match=cause):

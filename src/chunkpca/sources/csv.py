@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chunkpca.data import Data
-from chunkpca.errors import InputError, require
+from chunkpca.errors import BudgetError, InputError, require
 from chunkpca.sources.checks import reading
 from chunkpca.sources.csv_layout import GAPS, Layout, layout_of, open_text
 from chunkpca.sources.raw import RawReader, Scratch
@@ -20,6 +20,10 @@ from chunkpca.sources.table import choose_features, refuse_id, refuse_repeated, 
 from chunkpca.sources.table_labels import LabelColumns, pa, pc
 
 arrow_csv = require("pyarrow.csv", "tables")
+
+_COLUMN_BYTES = 20_000
+"""What Arrow's parser takes for each column, measured at 10,000 columns."""
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class _Unparsed(InputError):
@@ -37,6 +41,11 @@ def open_csv(request: Request) -> Data:
 
 def _parse(layout: Layout, request: Request) -> Data:
     path = request.paths[0]
+    if (needed := _COLUMN_BYTES * len(layout.names)) > request.memory:
+        raise BudgetError(
+            f"Parsing the {len(layout.names):,} columns of {path} takes {needed / 1e6:,.1f} MB. "
+            "Raise memory (--memory) above that, or store the table as .npy or Zarr."
+        )
     refuse_repeated(layout.names, path)
     features = choose_features(layout.names, [name for name in layout.numeric if name], request)
     for name in features:
@@ -64,8 +73,17 @@ def _parse(layout: Layout, request: Request) -> Data:
             ) from None
     reader = RawReader(scratch, (n, len(features)), np.dtype(np.float64))
     arrays = labels.arrays(lambda name, texts: _typed(texts, name in layout.numeric, layout))
+    _refuse_totals(arrays, path)
     index = "" if "" in arrays else None
     return table_data(reader, features, arrays, index, [*layout.notes, *labels.notes()])
+
+
+def _refuse_totals(labels: dict[str, NDArray[Any]], path: str) -> None:
+    """A spreadsheet's closing row of sums would pass for a sample, and dominate the rest."""
+    for values in labels.values():
+        last = values[-1] if len(values) else None
+        if str(last).lower() in _TOTALS and (values == last).sum() == 1:
+            raise InputError(f"The last row of {path} is a {last!r}, not a sample. Remove it.")
 
 
 def _batches(path: str, layout: Layout, memory: int) -> Iterator[Any]:

@@ -25,9 +25,10 @@ GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 
 _HEAD_BYTES = 1 << 18
 _HEAD_LINES = (20, 1000)
+_SNIFFED_CHARACTERS = 400
 _NUMBER = re.compile(
-    r"[-+−]?[$€£]?(\d{1,3}([,.' ]\d{3})+([.,]\d+)?|\d+[.,]?\d*|[.,]\d+|inf|infinity)"
-    r"(e[-+]?\d+)?( ?%| [a-zµ°€]{1,3})?",
+    r"[-+−(]?[$€£]?-?(\d{1,3}([,.'\s]\d{3})+([.,]\d+)?|\d+[.,]?\d*|[.,]\d+|inf|infinity)"
+    r"(e[-+]?\d+)?(\s?%|\s[a-zµ°€]{1,3})?[-)]?",
     re.IGNORECASE,
 )
 """Meant as a number. One that does not parse, such as ``5 cm``, is an error and not a label."""
@@ -124,8 +125,7 @@ def _sniff(lines: list[str]) -> Dialect:
     config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     # DuckDB sees a copy of the head under a plain name, since it expands patterns in paths. Its
     # memory grows with the columns, and the first of them show the dialect.
-    shown = [line for line in lines if line.strip()]
-    shown = [line if len(line) < 4000 or '"' in line else line[:4000] + "\n" for line in shown]
+    shown = [_shortened(line) for line in lines if line.strip()]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as connection:
         head = Path(folder, "head.csv")
         head.write_text("".join(shown), "utf-8")
@@ -142,6 +142,13 @@ def _sniff(lines: list[str]) -> Dialect:
                 break
     # Quotes may first appear below the head.
     return Dialect(delimiter, "'" if quote == "'" else '"', escape if escape == "\\" else None)
+
+
+def _shortened(line: str) -> str:
+    if len(line) <= _SNIFFED_CHARACTERS:
+        return line
+    start = line[:_SNIFFED_CHARACTERS]
+    return (start.rpartition('"')[0] if start.count('"') % 2 else start) + "\n"
 
 
 def _tally(cells: Iterable[str]) -> tuple[int, int]:

@@ -90,19 +90,19 @@ class ParquetReader(Reader):
     def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
             out = np.empty(shape_of(box), self.dtype)
-        for row, column, tile in self.tiles(box):
+        for row, column, tile in self.tiles(box, _COLUMNS_AT_ONCE):
             out[row : row + tile.shape[0], column : column + tile.shape[1]] = tile
         return out
 
-    def tiles(self, box: Box) -> Iterator[tuple[int, int, NDArray[Any]]]:
+    def tiles(self, box: Box, at_once: int) -> Iterator[tuple[int, int, NDArray[Any]]]:
         """Small pieces that cover `box`, each with the row and column of its corner there."""
         names = self.names if self.width else self.names[box[1]]
-        step = max(1, RUN_BYTES // 4 // (self.dtype.itemsize * (self.width or _COLUMNS_AT_ONCE)))
+        step = max(1, RUN_BYTES // 4 // (self.dtype.itemsize * (self.width or at_once)))
         with self.file.open() as file:
             for group, inner, outer in overlaps(self.groups, box[0]):
-                for column in range(0, len(names), _COLUMNS_AT_ONCE):
+                for column in range(0, len(names), at_once):
                     row = 0
-                    some = names[column : column + _COLUMNS_AT_ONCE]
+                    some = names[column : column + at_once]
                     for batch in _batches(file, group, some, step):
                         low, high = max(row, inner.start), min(row + len(batch), inner.stop)
                         if low < high:
@@ -230,12 +230,8 @@ def _spilled(parquet: ParquetReader) -> RawReader:
     """Decode the file once. A row group can only be read from its start, so not in pieces."""
     (n, d), itemsize, scratch = parquet.shape, parquet.dtype.itemsize, Scratch()
     with scratch.filling() as file:
-        for row, column, tile in parquet.tiles((slice(0, n), slice(0, d))):
-            if parquet.width:
-                file.write(np.ascontiguousarray(tile).data)
-                continue
-            for j, values in enumerate(tile.T, column):
-                file.seek((j * n + row) * itemsize)
-                file.write(values.data)
+        for row, column, tile in parquet.tiles((slice(0, n), slice(0, d)), at_once=1):
+            file.seek(itemsize * (row * d if parquet.width else column * n + row))
+            file.write(np.ascontiguousarray(tile).data)
     pa.default_memory_pool().release_unused()
     return RawReader(scratch, (n, d), parquet.dtype, fortran=not parquet.width)
