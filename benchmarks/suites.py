@@ -156,6 +156,9 @@ def survey():
         if d <= 1000:
             yield from usual(case, "Intel float64", "scikit-learn float64")
             yield from usual(case, "dask cov", optional=True)
+        elif n <= 1000:  # noise flattens this spectrum, so dask SVD would need dozens of steps
+            exact = {"dtype": "float64", "svd_solver": "full"}
+            yield run(case, "scikit-learn full", "peers.scikit_learn", **exact)
         else:
             yield from usual(case, "dask SVD")
             yield from usual(case, "scikit-learn", optional=True)
