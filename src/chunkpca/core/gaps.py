@@ -1,0 +1,160 @@
+"""Filling scattered gaps: with each feature's mean, or from a low-rank model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chunkpca.core.block import CACHED, Array, Block, by_group, double, group_rows, runs, squared
+from chunkpca.core.model import Model
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Each group's sums over the values that are there."""
+
+    groups: Array
+    counts: Array
+    sums: Array
+    low: Array
+    high: Array
+    """Each feature's extremes. Clipping to them makes the mean of a constant exact."""
+    n_values: int
+
+    @classmethod
+    def of_block(cls, block: Block) -> Tally:
+        height, width = block.values.shape
+        weights = np.ones(height) if block.weights is None else block.weights
+        groups, members = by_group(block, np.flatnonzero(weights))
+        counts = np.zeros((len(groups), width))
+        sums = np.zeros(counts.shape, double(block.values.dtype))
+        low, high, n_values = np.full(width, np.nan), np.full(width, np.nan), 0
+        for g, rows in enumerate(members):
+            for some in runs(len(rows), 4 * CACHED // width):
+                tile = block.dense(rows[some]).astype(sums.dtype)
+                refuse_infinity(block, tile, rows[some])
+                low = np.fmin(low, np.fmin.reduce(tile.real))
+                high = np.fmax(high, np.fmax.reduce(tile.real))
+                there = ~np.isnan(tile)
+                counts[g] += weights[rows[some]] @ there
+                sums[g] += weights[rows[some]] @ np.where(there, tile, 0)
+                n_values += int(np.count_nonzero(there))
+        return cls(groups, counts, sums, low, high, n_values)
+
+    def merge(self, other: Tally) -> Tally:
+        if not (len(self.groups) and len(other.groups)):
+            return self if len(self.groups) else other
+        groups = np.union1d(self.groups, other.groups)
+        counts = np.zeros((len(groups), len(self.low)))
+        sums = np.zeros(counts.shape, self.sums.dtype)
+        for part in self, other:
+            counts[groups.searchsorted(part.groups)] += part.counts
+            sums[groups.searchsorted(part.groups)] += part.sums
+        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return Tally(groups, counts, sums, low, high, self.n_values + other.n_values)
+
+    @property
+    def mean(self) -> Array:
+        """The feature's overall mean where a group never has it; NaN where none does."""
+        with np.errstate(invalid="ignore"):
+            overall = self.sums.sum(axis=0) / self.counts.sum(axis=0)
+            mean = np.where(self.counts > 0, self.sums / self.counts, overall)
+        np.clip(mean.real, self.low, self.high, out=mean.real)
+        return mean
+
+
+def refuse_infinity(block: Block, tile: Array, rows: Array) -> None:
+    if (infinite := np.isinf(tile)).any():
+        row, column = np.unravel_index(infinite.argmax(), tile.shape)
+        raise block.bad("infinity", int(rows[row]), int(column))
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """Guesses a sample's missing values from those that it has."""
+
+    components: Array
+    ridge: Array
+    """Noise over signal for each mode, as in probabilistic PCA (Tipping and Bishop, 1999). It
+    holds a sample with few values near the mean."""
+    offset: Array
+    factor: Array
+    inverse_factor: Array
+
+    @classmethod
+    def of(cls, model: Model) -> LowRank:
+        components, variances = model.components, model.variances
+        if model.score_covariance is not None:
+            root = np.linalg.cholesky(model.score_covariance).conj().T
+            _, spread, components = np.linalg.svd(root @ components, full_matrices=False)
+            variances = spread**2
+        noise = noise_level(model, variances)
+        useful = variances > noise
+        ridge = noise / (variances[useful] - noise)
+        return cls(components[useful], ridge, model.offset, model.factor, model.inverse_factor)
+
+    def guess(self, rows: Array, gaps: Array, codes: Array | int) -> Array:
+        """Whole rows as the model sees them, in the data's units, from their other values."""
+        basis, dual = self.components, self.components.conj().T
+        offset = self.offset[codes]
+        target = np.where(gaps, 0, (rows - offset) * self.factor) @ dual
+        # Conjugate gradients on every row's own normal equations at once.
+        scores, residual, direction = np.zeros_like(target), target.copy(), target.copy()
+        size = squared(residual).sum(axis=1, keepdims=True)
+        enough = 1e-20 * size
+        for _ in range(2 * len(basis)):
+            if (size <= enough).all():
+                break
+            image = np.where(gaps, 0, direction @ basis) @ dual + direction * self.ridge
+            curve = (direction.conj() * image).real.sum(axis=1, keepdims=True)
+            active = (size > enough) & (curve > 0)
+            step = np.divide(size, curve, out=np.zeros_like(size), where=active)
+            scores += step * direction
+            residual -= step * image
+            size, before = squared(residual).sum(axis=1, keepdims=True), size
+            keep = np.divide(size, before, out=np.zeros_like(size), where=active)
+            direction = residual + keep * direction
+        return np.asarray(offset + (scores @ basis) * self.inverse_factor)
+
+
+def noise_level(model: Model, variances: Array) -> float:
+    """The variance left in each direction outside the model."""
+    others = int(np.count_nonzero(model.spread * model.factor)) - len(variances)
+    return float(max(model.total_variance - variances.sum(), 0) / max(others, 1))
+
+
+@dataclass(frozen=True)
+class Filling:
+    """Fills the gaps of blocks. Wholly missing samples and features stay missing."""
+
+    groups: Array
+    mean: Array
+    """NaN for a feature that is always missing."""
+    used: Array | None = None
+    """Which samples have any value, for blocks that cannot tell because they lack features."""
+    low_rank: LowRank | None = None
+
+    @classmethod
+    def of(cls, model: Model, iterate: bool) -> Filling:
+        mean = np.where(model.present, model.mean, np.nan)
+        return cls(model.groups, mean, None, LowRank.of(model) if iterate else None)
+
+    def __call__(self, block: Block) -> Block:
+        """In double precision, since a rounded mean would be off by the offset's last digit."""
+        values = block.values.astype(double(block.values.dtype), order="C")
+        mean = self.mean[:, block.columns]
+        present = ~np.isnan(mean[0])
+        for rows in runs(len(values), max(4 * CACHED // values.shape[1], 16)):
+            tile = values[rows]
+            gaps = np.isnan(tile)
+            wanted = gaps & present
+            if not wanted.any():
+                continue
+            used = (present > gaps).any(axis=1) if self.used is None else self.used[rows]
+            codes = group_rows(self.groups, block.groups, rows)
+            fill = mean[codes]
+            if self.low_rank is not None:
+                fill = self.low_rank.guess(tile, gaps | ~present, codes)
+            np.copyto(tile, fill, where=wanted & used[:, None])
+        return replace(block, values=values, owned=True)

@@ -1,0 +1,150 @@
+"""Block Lanczos with full orthogonalisation and thick restarts, for a matrix seen only by products.
+
+Vectors are rows. The basis holds those that have been multiplied, then those that wait to be.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkpca.core.block import EPS, Array, runs, squared
+from chunkpca.core.kernels.eigen import eigh, graded_eigh
+from chunkpca.core.kernels.qr import orthonormal
+
+
+@dataclass(frozen=True)
+class Ritz:
+    """The best eigenpairs within the basis."""
+
+    values: Array
+    coordinates: Array
+    residuals: Array
+    noise: Array
+    """How far rounding in the products may have moved each value."""
+
+
+class Lanczos:
+    def __init__(self, capacity: int, weights: Array, dtype: np.dtype[Any], seed: int) -> None:
+        """Random vectors are multiplied by `weights`, as the matrix's own rows are, so that a
+        coordinate of tiny weight is as accurate for its size as any other."""
+        support = weights != 0
+        self._weights = weights / abs(weights).max()
+        self.dimension = int(support.sum())
+        capacity = min(capacity, self.dimension)
+        self._support, self._random = support, np.random.default_rng(seed)
+        self._basis = np.empty((capacity, len(support)), dtype)
+        self._projected = np.zeros((capacity, capacity), dtype)
+        self._sizes = np.zeros(capacity)
+        """The length that each vector's product with the data had, which its rounding follows."""
+        self.done = self.held = 0
+
+    def begin(self, vectors: Array | None, count: int) -> None:
+        """Forget all products, and start from `vectors` and random ones, `count` in all."""
+        self.done = self.held = 0
+        self._projected[:] = 0
+        if vectors is not None and len(vectors):
+            self._append(vectors[: len(self._basis)] * self._support)
+        self.widen(count)
+
+    def widen(self, count: int) -> None:
+        """Add random vectors until `count` wait."""
+        count = min(count + self.done, len(self._basis)) - self.held
+        if count > 0:
+            self._append(self._noise(count, self._weights))
+
+    def waiting(self, count: int) -> Array:
+        return self._basis[self.done : min(self.done + count, self.held)]
+
+    def has_room(self, count: int) -> bool:
+        return len(self._basis) == self.dimension or self.held + count <= len(self._basis)
+
+    def absorb(self, images: Array) -> None:
+        """Take the products of the first waiting vectors. What is new in them waits next."""
+        rows, before = slice(self.done, self.done + len(images)), self.held
+        known = self._overlaps(images, self._basis[:before])
+        self._projected[rows, :before] = known
+        self._sizes[rows] = np.sqrt(abs(known[:, rows].diagonal()))
+        room = len(self._basis) - before
+        if room:
+            # With less room than that, the new vectors span all that is left, so any will do.
+            self._append(images, known) if room >= len(images) else self._append(
+                self._noise(room, self._support)
+            )
+            new = self._basis[before : self.held]
+            self._projected[rows, before : self.held] = self._overlaps(images, new)
+        self.done = rows.stop
+
+    def ritz(self, count: int, single: bool) -> Ritz:
+        """At least `count` pairs, if the basis has that many."""
+        square = self._projected[: self.done, : self.done]
+        if single:
+            values, coordinates = eigh((square + square.conj().T) / 2, count)
+            noise = self._asymmetry(coordinates, square)
+        else:
+            # Later vectors are the smaller, and so is the rounding in their rows.
+            lower = np.tril(square, -1)
+            matrix = lower + lower.conj().T + np.diag(square.diagonal().real)
+            values, coordinates = eigh(matrix, count)
+            if values[min(count, len(values)) - 1] < 1e-6 * values[0]:
+                values, coordinates = graded_eigh(matrix)
+            sizes = np.sqrt(squared(coordinates) @ self._sizes[: self.done] ** 2)
+            noise = 8 * EPS * np.sqrt(values[0]) * (sizes + 8 * EPS * np.sqrt(values[0]))
+        beyond = self._projected[: self.done, self.done : self.held]
+        return Ritz(values, coordinates, np.linalg.norm(coordinates @ beyond, axis=1), noise)
+
+    def vectors(self, coordinates: Array) -> Array:
+        return np.asarray(coordinates @ self._basis[: self.done])
+
+    def shrink(self, ritz: Ritz, count: int, single: bool) -> None:
+        """Keep only the best `count` of the multiplied vectors, and those that wait."""
+        best, done, waiting = ritz.coordinates[:count], self.done, self.held - self.done
+        count, square = len(best), self._projected[:done, :done]
+        kept = best @ square @ best.conj().T if single else np.diag(ritz.values[:count])
+        beyond = best @ self._projected[:done, done : self.held]
+        self._sizes[:count] = np.sqrt(squared(best) @ self._sizes[:done] ** 2)
+        for columns in runs(self._basis.shape[1], 4096):
+            part = self._basis[:, columns]
+            part[:count] = best @ part[:done]
+            part[count : count + waiting] = part[done : self.held]
+        self.done, self.held = count, count + waiting
+        self._projected[:] = 0
+        self._projected[:count, :count], self._projected[:count, count : self.held] = kept, beyond
+
+    def _append(self, block: Array, overlaps: Array | None = None) -> None:
+        """Gram–Schmidt, repeated until a round changes little."""
+        basis = self._basis[: self.held]
+        for round_ in range(8):
+            if overlaps is None:
+                overlaps = self._overlaps(block, basis)
+            rest = overlaps @ basis
+            block, lengths = orthonormal(np.subtract(block, rest, out=rest))
+            block *= self._support
+            overlaps = None
+            if round_ and lengths.min() > 0.7:
+                break
+            if round_ and (spent := lengths < 1e-6).any():
+                block[spent] = self._noise(int(spent.sum()), self._support)
+        self._basis[self.held : self.held + len(block)] = block
+        self.held += len(block)
+
+    def _noise(self, count: int, weights: Array) -> Array:
+        noise = self._random.standard_normal((count, len(self._support)), np.float32)
+        return np.asarray((noise * weights).astype(self._basis.dtype))
+
+    @staticmethod
+    def _overlaps(block: Array, basis: Array) -> Array:
+        return np.asarray((block.conj() @ basis.T).conj())
+
+    @staticmethod
+    def _asymmetry(coordinates: Array, square: Array) -> Array:
+        """The projected matrix would be Hermitian but for rounding, so its skew part measures
+        that. A value's own error is as large as the errors between it and its neighbours."""
+        skew = squared(coordinates @ (square - square.conj().T) @ coordinates.conj().T)
+        order = np.arange(len(skew))
+        near = abs(order - order[:, None]) <= 8
+        return np.asarray(
+            3 * np.sqrt((skew * near).sum(axis=1) / np.maximum(near.sum(axis=1) - 1, 1))
+        )

@@ -1,0 +1,183 @@
+"""From raw values to prepared ones: remove the mean, divide by the scale, apply the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chunkpca.core.block import (
+    Array,
+    BadValue,
+    Block,
+    Index,
+    double,
+    group_rows,
+    patches,
+    place,
+    runs,
+    squared,
+)
+from chunkpca.core.kernels.sparse import CentredSparse
+from chunkpca.core.summaries.moments import Moments
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the user wants the data prepared. With the data's moments it fixes every number."""
+
+    center: bool = True
+    scale: bool = False
+    weights: Array | None = None
+
+    def take(self, columns: Index) -> Recipe:
+        return self if self.weights is None else replace(self, weights=self.weights[columns])
+
+    def divisor(self, moments: Moments) -> Array:
+        """The standard deviations where scaling is on and a feature varies; else ones."""
+        if not self.scale or moments.weight <= 1:
+            return np.ones(len(moments.squares))
+        return np.sqrt(np.where(moments.squares > 0, moments.squares / (moments.weight - 1), 1))
+
+    def factor(self, moments: Moments, columns: Index = slice(0, None)) -> Array:
+        """What each centred feature is multiplied by: zero if it is absent."""
+        weights = np.where(moments.present, 1.0 if self.weights is None else self.weights, 0.0)
+        if not np.isfinite(weights).all():
+            raise BadValue("weight", None, place(columns, int(np.isfinite(weights).argmin())))
+        return np.asarray(weights / self.divisor(moments))
+
+    def squares(self, moments: Moments) -> Array:
+        """Each prepared feature's sum of squares."""
+        about_mean = 0 if self.center else squared(moments.mean_rows).sum(axis=0)
+        return np.asarray((moments.squares + about_mean) * self.factor(moments) ** 2)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The numbers that prepare blocks, rounded once to the precision of the arithmetic.
+
+    Gaps come out as zeros. Rows come out multiplied by the roots of their weights.
+    """
+
+    dtype: np.dtype[Any]
+    groups: Array
+    high: Array
+    """Each group's mean, as nearly as the subtraction's type holds it."""
+    low: Array | None = None
+    """The rest of the mean, where it matters."""
+    factor: Array | None = None
+    full: Array | None = None
+    """Columns whose mean outweighs their spread. Sparse blocks centre these before multiplying."""
+    holes: bool = False
+    unit: float = 1.0
+    """A power of two by which values are divided, to keep their squares in single precision."""
+
+    @classmethod
+    def of(
+        cls,
+        moments: Moments,
+        recipe: Recipe,
+        raw: np.dtype[Any],
+        dtype: np.dtype[Any],
+        columns: Index = slice(0, None),
+    ) -> Preparation:
+        """For blocks of type `raw`, whose prepared values are wanted as `dtype`."""
+        factor, unit = recipe.factor(moments, columns), 1.0
+        size = np.sqrt(recipe.squares(moments).max() / max(moments.weight, 1))
+        if dtype != double(dtype) and size > 0 and not 1e-6 < size < 1e6:
+            unit = 2.0 ** round(np.log2(size))
+        factor /= unit
+        plain = (factor[moments.present] == 1).all()
+        shift, remainder = moments.shift, moments.remainder
+        if not recipe.center:
+            shift = remainder = np.zeros_like(shift)
+        spread = np.sqrt(moments.squares / max(moments.weight, 1))
+        with np.errstate(all="ignore"):
+            subtraction = np.result_type(raw, dtype)
+            if not plain and (abs(np.log2(abs(factor[factor != 0]))) > 100).any():
+                subtraction = double(dtype)
+            high = (shift + remainder).astype(subtraction)
+            low = (shift - high) + remainder
+            matters = (abs(low) > 16 * np.finfo(dtype).eps * spread).any()
+        real = np.finfo(subtraction).dtype
+        return cls(
+            dtype,
+            moments.groups,
+            high,
+            low.astype(subtraction) if matters else None,
+            None if plain else factor.astype(real),
+            moments.counts @ squared(shift + remainder) > 3 * moments.squares,
+            bool(moments.n_dropped or not moments.present.all()),
+            unit,
+        )
+
+    def take(self, columns: Index) -> Preparation:
+        parts = {name: getattr(self, name) for name in ("high", "low", "factor", "full")}
+        return replace(self, **{k: v[..., columns] for k, v in parts.items() if v is not None})
+
+    def __call__(self, block: Block) -> Block:
+        """The whole block, prepared. It may hold only some of the columns."""
+        mine = self.take(block.columns)
+        return replace(block, values=mine.whole(block), weights=None, groups=None)
+
+    def whole(self, block: Block) -> Array | CentredSparse:
+        if block.sparse:
+            return self._sparse(block)
+        values = block.values
+        in_place = block.owned and values.dtype == self.dtype and values.flags.c_contiguous
+        out = values if in_place else np.empty(values.shape, self.dtype)
+        return self.into(out, block, np.arange(len(out)))
+
+    def tiles(self, block: Block, rows: Array, height: int) -> Iterator[Array]:
+        """The prepared `rows`, a few at a time, in one buffer that each tile overwrites."""
+        buffer = np.empty((min(height, len(rows)), block.values.shape[1]), self.dtype)
+        for some in runs(len(rows), height):
+            yield self.into(buffer[: some.stop - some.start], block, rows[some])
+
+    def into(self, out: Array, block: Block, rows: Array) -> Array:
+        source = Block.of(block.dense(rows)) if block.sparse else block
+        places = np.arange(len(rows)) if block.sparse else rows
+        narrows = self.high.dtype != out.dtype and (self.factor is not None or self.low is not None)
+        with np.errstate(all="ignore"):
+            for some, columns in patches(*out.shape):
+                group = group_rows(self.groups, block.groups, rows[some])
+                raw, target = source.dense(places[some], columns), out[some, columns]
+                tile = np.subtract(raw, self.high[group, columns], out=None if narrows else target)
+                if self.low is not None:
+                    tile -= self.low[group, columns]
+                if self.factor is not None:
+                    np.multiply(tile, self.factor[columns], out=target)
+                elif narrows:
+                    target[...] = tile
+                if self.holes:
+                    np.copyto(target, 0, where=np.isnan(target))
+            if block.weights is not None:
+                out *= np.sqrt(block.weights[rows]).astype(out.real.dtype)[:, None]
+                out[block.weights[rows] == 0] = 0
+        return out
+
+    def _sparse(self, block: Block) -> CentredSparse:
+        values, (height, width) = block.values, block.values.shape
+        kind, rows = type(values), np.arange(height)
+        factor = np.ones(width) if self.factor is None else self.factor
+        root = np.ones(height) if block.weights is None else np.sqrt(block.weights)
+        full = np.flatnonzero(self.full) if self.full is not None else rows[:0]
+        thin = factor.copy()
+        thin[full] = 0
+        data = values.data
+        if (thin != 1).any():
+            data = data * thin.astype(self.high.real.dtype)[values.indices]
+        if block.weights is not None:
+            data = data * np.repeat(root, np.diff(values.indptr))
+        data = data.astype(self.dtype, copy=False)
+        sparse = kind((data, values.indices, values.indptr), shape=values.shape)
+        if len(full):
+            part = kind(self.take(full).whole(replace(block, values=values[:, full].toarray())))
+            spots = full[part.indices].astype(values.indices.dtype)
+            sparse = sparse + kind((part.data, spots, part.indptr), shape=values.shape)
+        seen, codes = np.unique(group_rows(self.groups, block.groups), return_inverse=True)
+        left = np.zeros((height, len(seen)), self.dtype)
+        left[rows, codes] = root
+        return CentredSparse(sparse, left, (self.high[seen] * thin).astype(self.dtype))

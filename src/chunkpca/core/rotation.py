@@ -1,0 +1,78 @@
+"""Varimax (Kaiser, 1958) and promax (Hendrickson and White, 1964) rotation of a model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from chunkpca.core.block import Array, squared
+from chunkpca.core.kernels.eigen import svd
+from chunkpca.core.model import Model, phases
+from chunkpca.errors import AccuracyError, OptionError
+
+Method = Literal["varimax", "promax"]
+
+_SETTLED = 1e-8
+_MOST_STEPS = 20_000
+
+
+def rotated(model: Model, count: int, method: Method, power: float, normalize: bool) -> Model:
+    """The first `count` modes, rotated as √λ-scaled loadings and sorted by their new variances."""
+    if model.score_covariance is not None:
+        raise OptionError("This model is already rotated. Rotate the one that it came from.")
+    spread = model.real_spread[:count]
+    if not spread.all():
+        raise OptionError(
+            f"Only {np.count_nonzero(spread)} of these {count} modes have any variance. "
+            "Rotate no more than that."
+        )
+    loadings = model.components[:count].T * (spread / spread[0])
+    sizes = np.linalg.norm(loadings, axis=1, keepdims=True)
+    # A feature that these modes do not touch has no direction to normalise.
+    counts = sizes[:, 0] > 1e-12 * sizes.max()
+    turn = _varimax((loadings / np.where(counts[:, None] & normalize, sizes, 1))[counts])
+    if method == "promax":
+        turn = turn @ _promax(loadings[counts] @ turn, power)
+
+    # rotated components = mixing @ components, so rotated scores = scores @ inverse(mixing)
+    mixing = turn.T * spread
+    variances = squared(mixing).sum(axis=1)
+    order = np.argsort(-variances, kind="stable")
+    mixing = mixing[order] / np.sqrt(variances[order])[:, None]
+    mixing *= phases(mixing @ model.components[:count], np.full(count, 100 * _SETTLED))[:, None]
+    standard = spread[:, None] * np.linalg.inv(mixing)
+    return replace(
+        model,
+        components=mixing @ model.components[:count],
+        variances=variances[order],
+        error=np.full(count, model.error[:count].max()),
+        score_covariance=standard.conj().T @ standard,
+    )
+
+
+def _varimax(loadings: Array) -> Array:
+    turn = np.eye(loadings.shape[1], dtype=loadings.dtype)
+    floor = 1e-13 * squared(loadings).sum(axis=1).dot(squared(loadings).sum(axis=1))
+    for _ in range(_MOST_STEPS):
+        turned = loadings @ turn
+        power = squared(turned)
+        power -= power.mean(axis=0)
+        turned *= power
+        gradient = loadings.conj().T @ turned
+        # At a stationary point the gradient, seen from the current axes, is Hermitian.
+        slope = turn.conj().T @ gradient
+        if abs(slope - slope.conj().T).max() <= _SETTLED * abs(slope).max() + floor:
+            return turn
+        # A shift to positive definite keeps the plain step from jumping between two rotations.
+        lowest = np.linalg.eigvalsh(slope + slope.conj().T)[0] / 2
+        left, _, right = svd(gradient + (abs(lowest) + max(-lowest, 0)) * turn)
+        turn = left @ right
+    raise AccuracyError(f"Varimax did not settle in {_MOST_STEPS} steps. Rotate fewer modes.")
+
+
+def _promax(loadings: Array, power: float) -> Array:
+    target = loadings * abs(loadings) ** (power - 1)
+    fit = np.linalg.lstsq(loadings, target / abs(target).max(axis=0))[0]
+    return np.asarray(fit * np.sqrt(np.linalg.inv(fit.conj().T @ fit).diagonal().real))
