@@ -71,21 +71,24 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def current_crew() -> Crew:
+def current_crew(here: bool = False) -> Crew:
+    """With `here`, this process's threads: data in its memory are not worth sending away."""
+    if here and "dask" not in sys.modules:
+        return Crew(threads=cores())
     import dask
     import dask.local
     import dask.multiprocessing
     from dask.base import get_scheduler
     from dask.system import CPU_COUNT
 
-    if (client := current_client()) is not None:
+    if not here and (client := current_client()) is not None:
         client.wait_for_workers(1)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         limit = min((w["memory_limit"] for w in workers if w["memory_limit"]), default=None)
         return Crew(len(workers), max(w["nthreads"] for w in workers), True, limit)
     get = get_scheduler()
     count = dask.config.get("num_workers", None) or CPU_COUNT
-    if get is dask.multiprocessing.get:
+    if not here and get is dask.multiprocessing.get:
         return Crew(workers=count, remote=True)
     return Crew(threads=1 if get is dask.local.get_sync else count)
 
@@ -98,6 +101,7 @@ def run(
     ticks: Collection[Any] = (),
     tick: Callable[[], None] = lambda: None,
     gather: bool = True,
+    here: bool = False,
 ) -> list[Any]:
     """Compute `keys`, calling `tick` as each of `ticks` finishes.
 
@@ -108,9 +112,9 @@ def run(
     from dask.callbacks import Callback
 
     ticks = set(ticks) if _watcher.get() is not None else set()
-    if (client := current_client()) is not None:
+    if not here and (client := current_client()) is not None:
         return _run_on_cluster(client, graph, keys, ticks, tick, gather)
-    get = get_scheduler() or dask.threaded.get
+    get = (None if here else get_scheduler()) or dask.threaded.get
     limit = {"num_workers": threads} if get is dask.threaded.get and threads else {}
     with Callback(posttask=lambda key, *_: tick() if key in ticks else None):
         return list(get(graph, list(keys), **limit))
@@ -130,7 +134,7 @@ def _run_on_cluster(
 
     # Waiting on the ticks themselves would keep their results in the workers' memory.
     marks = {(f"done-{key[0]}", *key[1:]): key for key in ticks}
-    graph = graph | {mark: Task(mark, _nothing, TaskRef(key)) for mark, key in marks.items()}
+    graph = graph | {mark: Task(mark, nothing, TaskRef(key)) for mark, key in marks.items()}
     # An operand is one node of the graph. Unlike scattered data, it outlives its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         futures = client.get(graph, [*keys, *marks], sync=False)
@@ -145,19 +149,23 @@ def _run_on_cluster(
     return list(results)
 
 
-def _nothing(_: object) -> None:
+def nothing(_: object) -> None:
     return None
 
 
 def stretches(
-    start: int, total: int, unit: int, save: Callable[[int], None] | None = None
+    start: int,
+    total: int,
+    unit: int,
+    save: Callable[[int], None] | None = None,
+    most: int = LONGEST_STRETCH,
 ) -> Iterator[range]:
     """Cut ``range(start, total)`` into runs of whole units, one for each graph.
 
     With `save`, a run lasts a second or two, or fifty times as long as saving does, and `save`
     is told how many pieces are done after each. SIGTERM then ends the process at the next save.
     """
-    longest = unit * max(LONGEST_STRETCH // unit, 8)
+    longest = unit * max(most // unit, 8)
     length = longest if save is None else unit
     saved, save_seconds = time.monotonic(), 0.0
     while start < total:

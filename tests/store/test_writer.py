@@ -27,10 +27,14 @@ from chunkpca.errors import StoreError
 from chunkpca.sources.request import Request
 from chunkpca.sources.zarr import open_zarr
 from chunkpca.store import disk
-from chunkpca.store.reader import read_group
+from chunkpca.store.reader import read_groups
 from chunkpca.store.writer import check_output, locked, staged_file, write_groups
 
 X = np.random.default_rng(0).normal(size=(40, 3))
+
+
+def read_group(path, group="", **options):
+    return read_groups(path, [group], **options)[0]
 
 
 def result(values=X):

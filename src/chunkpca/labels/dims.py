@@ -71,7 +71,8 @@ def holds_dates(coordinate: Any) -> bool:
 
 
 def _widest(labels: xr.Dataset) -> tuple[str, ...]:
-    return tuple(map(str, max((v.dims for v in labels.data_vars.values()), key=len)))
+    widest = max(labels.data_vars.values(), key=lambda variable: variable.ndim)
+    return tuple(map(str, widest.dims))
 
 
 def _is_time(labels: xr.Dataset, dim: str) -> bool:

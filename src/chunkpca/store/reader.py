@@ -19,13 +19,13 @@ from chunkpca.store.disk import recover
 from chunkpca.store.guards import Pathlike
 
 
-def read_group(
+def read_groups(
     path: Pathlike,
-    group: str = "",
+    groups: Collection[str] = ("",),
     storage_options: Mapping[str, Any] | None = None,
     drop: Collection[str] = (),
-) -> xr.Dataset | None:
-    """A group of a result, in memory. None for an absent subgroup.
+) -> list[xr.Dataset | None]:
+    """Groups of one result, in memory. None for an absent subgroup.
 
     The variables in `drop` are not read, nor the coordinates along dimensions that only they have.
     """
@@ -35,13 +35,13 @@ def read_group(
         # A read across a replacement would mix two results, so it is done again.
         before = _identity(place)
         try:
-            dataset = _read(place, group, storage_options, drop)
+            datasets = [_read(place, group, storage_options, drop) for group in groups]
         except (StoreError, FileNotFoundError):
             if _identity(place) == before:
                 raise
         else:
             if _identity(place) == before:
-                return dataset
+                return datasets
 
 
 def _identity(path: str) -> tuple[int, int] | None:

@@ -1,0 +1,113 @@
+"""The functions beside `PCA`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from chunkpca import applying, learning
+from chunkpca.errors import InputError, OptionError
+from chunkpca.estimator import PCA
+from chunkpca.sources.objects import Files, Pathlike, paths_in
+
+
+def open(
+    paths: Pathlike | Sequence[Pathlike],
+    *,
+    variable: str | Sequence[str] = (),
+    columns: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    absent_chunks: Literal["error", "fill"] = "error",
+    storage_options: Mapping[str, Any] | None = None,
+) -> Files:
+    """Name files, and what to take from them, for any method of `PCA`.
+
+    Unlike a bare path, this gives results with the files' labels, as lazy xarray objects.
+
+    Parameters
+    ----------
+    paths : path, URL, pattern, or a sequence of them
+        Several files are joined along the sample dimension.
+    variable : str or sequence of str
+        The arrays to take from a group.
+    columns, exclude : str or sequence of str
+        A table's features, or the columns that are not features.
+    absent_chunks : {"error", "fill"}
+        Whether samples that were never written may be read as the store's fill value.
+    storage_options : mapping, optional
+        For fsspec.
+    """
+    if not paths_in(paths):
+        raise InputError(f"chunkpca.open takes paths or URLs, not {type(paths).__name__}.")
+    if absent_chunks not in ("error", "fill"):
+        raise OptionError(f'absent_chunks must be "error" or "fill", not {absent_chunks!r}.')
+    names = [(n,) if isinstance(n, str) else tuple(n or ()) for n in (variable, columns, exclude)]
+    return Files(paths_in(paths), names[0], names[1], names[2], absent_chunks, storage_options)
+
+
+def load(path: Pathlike, *, storage_options: Mapping[str, Any] | None = None) -> PCA:
+    """The model in a result store. Any scores in it are not read."""
+    from chunkpca.store.reader import read_groups
+    from chunkpca.store.schema import GROUPS, PER_SAMPLE, from_groups
+
+    return PCA._of(from_groups(read_groups(path, GROUPS, storage_options, PER_SAMPLE), str(path)))
+
+
+def merge(models: Iterable[PCA | Pathlike]) -> PCA:
+    """One model that equals a fit on all the data behind `models`, which are left as they are.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(100, 3))
+    >>> both = merge([PCA().fit(x[:30]), PCA().fit(x[30:])])
+    >>> np.allclose(both.explained_variance_, PCA().fit(x).explained_variance_)
+    True
+    """
+    return PCA._of(learning.merge((m if isinstance(m, PCA) else load(m))._known() for m in models))
+
+
+def svd(x: Any, k: int | float | None = None, **options: Any) -> tuple[Any, Any, Any]:
+    """The leading singular triplets of `x`, which is not centred: U, S and Vᴴ.
+
+    U is lazy if `x` is. Its columns for singular values of zero are zero. `options` are those of
+    `PCA`.
+
+    Examples
+    --------
+    >>> u, s, vt = svd(np.array([[3.0, 0], [0, 4], [0, 0]]))
+    >>> s, vt
+    (array([4., 3.]), array([[0., 1.],
+           [1., 0.]]))
+    """
+    pca = PCA(k, center=False, whiten=False, **options)
+    scores = pca.fit_transform(x)
+    values = pca._model().singular_values
+    inverse = np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+    dtype = scores.dtypes.iloc[0] if hasattr(scores, "iloc") else scores.dtype
+    return (scores * inverse).astype(dtype), pca.singular_values_, pca.components_
+
+
+def write(
+    result: Any,
+    path: Pathlike,
+    *,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    resume: bool = False,
+) -> None:
+    """Stream scores, or any other result, to a Zarr store: in parallel, whole or not at all.
+
+    An unlabelled array is stored as ``scores``, or as ``restored`` if `PCA.inverse_transform` made
+    it lazily. `overwrite` replaces only a result of chunkpca's. With `resume`, the same call after
+    a kill skips what was written.
+    """
+    from chunkpca.store.results import as_dataset
+    from chunkpca.store.writer import write_groups
+
+    dataset = as_dataset(result)
+    token = applying.resume_token(dataset) if resume else None
+    write_groups(
+        {"": dataset}, path, overwrite=overwrite, storage_options=storage_options, resume=token
+    )

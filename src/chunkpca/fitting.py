@@ -1,0 +1,198 @@
+"""From a matrix to a model: plan, solve, check, escalate, and fill gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chunkpca.core.block import Array, Block, double, squared
+from chunkpca.core.gaps import Filling, Tally, noise_level
+from chunkpca.core.model import Model
+from chunkpca.core.preparation import Recipe
+from chunkpca.core.summaries.scatter import Scatter
+from chunkpca.core.summaries.sketch import Sketch, sketch_height
+from chunkpca.core.summaries.triangle import Triangle
+from chunkpca.errors import AccuracyError, BudgetError
+from chunkpca.matrix import Matrix
+from chunkpca.options import Options
+from chunkpca.passes import Journal, Passes
+from chunkpca.planning.plan import Demand, Plan, plan_fit
+from chunkpca.solvers import covariance, gradient, gram, krylov, sketch, tsqr
+from chunkpca.solvers.problem import FellShort, Problem, Solution, Summary
+
+SOLVERS: dict[str, Callable[[Passes, Plan, Problem], Solution]] = {
+    "covariance": covariance.solve,
+    "tsqr": tsqr.solve,
+    "gram": gram.solve,
+    "krylov": krylov.solve,
+    "sketch": sketch.solve,
+    "gradient": gradient.solve,
+}
+EXACT = ("covariance", "tsqr", "gram", "krylov")
+FILL_SETTLED = 1e-4
+"""Filling stops once a round moves the model by this share of the noise's variance."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    summary: Summary | None
+    solver: str
+    n_passes: int
+    n_filled: int = 0
+    history: Array | None = None
+
+
+class Fit:
+    """One fit of one matrix. It is refused here, before any reading, if it cannot fit."""
+
+    def __init__(
+        self, matrix: Matrix, demand: Demand, recipe: Recipe, journal: Journal | None
+    ) -> None:
+        self.matrix, self.demand, self.recipe, self.journal = matrix, demand, recipe, journal
+        self.plan = plan_fit(matrix, demand)
+        self.n_passes = 0
+
+    def run(self) -> Outcome:
+        options = self.demand.options
+        if options.missing == "drop":
+            return self._solve(None, None)
+        filling, n_values = self._means()
+        outcome = self._solve(filling, None)
+        n_filled = outcome.model.n_samples * int(outcome.model.present.sum()) - n_values
+        if n_filled and options.missing == "iterate":
+            outcome = self._iterate(outcome)
+        # Filled values depend on all the data, so a summary of them cannot be merged.
+        return replace(outcome, n_filled=n_filled, summary=None if n_filled else outcome.summary)
+
+    def summarise(self) -> Triangle | Sketch:
+        """A summary that is good enough for any later merge, without factorising it."""
+        passes = self._passes(None)
+        solver: Any = sketch if self.plan.solver == "sketch" else tsqr
+        summary: Triangle | Sketch = solver.summarise(passes, self._problem(None, None))
+        self.n_passes += passes.count
+        return summary
+
+    def _passes(self, fill: Filling | None, **changes: Any) -> Passes:
+        tiling = replace(self.plan.tiling, **changes)
+        return Passes(self.matrix, tiling, self.demand.crew, self.journal, fill)
+
+    def _problem(self, fill: Filling | None, start: Array | None) -> Problem:
+        raw = double(self.matrix.dtype) if fill else self.matrix.dtype
+        return Problem(self.demand.options, self.recipe, raw, start, self._patience())
+
+    def _patience(self) -> float:
+        if self.plan.solver == "krylov" and len(self.demand.solvers) > 1:
+            try:
+                return plan_fit(self.matrix, replace(self.demand, solvers=krylov.DIRECT)).seconds
+            except BudgetError:
+                pass
+        return float("inf")
+
+    def _solve(self, fill: Filling | None, start: Array | None) -> Outcome:
+        spent: set[str] = set()
+        while True:
+            passes, plan = self._passes(fill), self.plan
+            try:
+                solution = SOLVERS[plan.solver](passes, plan, self._problem(fill, start))
+                break
+            except FellShort as short:
+                if short.solvers and not (plan.setting.single and plan.solver in short.solvers):
+                    spent.add(plan.solver)
+                self._escalate(short, spent)
+                start = short.start
+            finally:
+                self.n_passes += passes.count
+                del passes
+        model = model_of(solution, self.recipe, self.demand.options, input_eps(self.matrix))
+        return Outcome(model, solution.summary, plan.solver, self.n_passes, 0, solution.history)
+
+    def _escalate(self, short: FellShort, spent: set[str]) -> None:
+        """Plan again, with the solvers suggested or else with any that has not failed."""
+        demand = replace(
+            self.demand, at_least=max(short.at_least, self.demand.at_least), single=short.single
+        )
+        refusal = ""
+        for choice in short.solvers or demand.solvers, EXACT:
+            if solvers := tuple(solver for solver in choice if solver not in spent):
+                try:
+                    self.demand = replace(demand, solvers=solvers)
+                    self.plan = plan_fit(self.matrix, self.demand)
+                    return
+                except BudgetError as error:
+                    refusal = f" {error}"
+        kind = AccuracyError if short.solvers else BudgetError
+        raise kind(f"The fit cannot go on, because {short}.{refusal or ' Raise tol.'}") from None
+
+    def _means(self) -> tuple[Filling, int]:
+        """One pass for the means of the values that are there, and how many there are."""
+        passes = self._passes(None, held=0)
+        if self.plan.tiling.across:
+            strips, used = passes.fold("Means", _tally_of_strip, _beside)
+            groups = strips[0][1].groups
+            mean = np.empty((len(groups), self.matrix.shape[1]), double(self.matrix.dtype))
+            for columns, tally in strips:
+                mean[:, columns] = tally.mean
+            found = Filling(groups, mean, used), sum(tally.n_values for _, tally in strips)
+        else:
+            tally = passes.fold("Means", Tally.of_block, Tally.merge)
+            found = Filling(tally.groups, tally.mean), tally.n_values
+        self.n_passes += passes.count
+        return found
+
+    def _iterate(self, outcome: Outcome) -> Outcome:
+        """Fill from the model and fit again, until the model stays where it is."""
+        options = self.demand.options
+        for _ in range(options.max_iter):
+            before = outcome.model
+            outcome = self._solve(Filling.of(before, iterate=True), before.components)
+            after = outcome.model
+            kept = squared(after.components @ before.components.conj().T).sum(axis=1)
+            moved = abs(after.variances - before.variances) + after.variances * abs(1 - kept)
+            noise = noise_level(after, after.variances)
+            enough = 4 * options.tol * after.variances + 1e-12 * after.variances[0]
+            if (moved <= np.maximum(FILL_SETTLED * noise, enough)).all():
+                return outcome
+        raise AccuracyError(
+            f"The filled values did not settle in {options.max_iter} rounds. Ask for fewer "
+            "components, since those that only fit noise settle slowly, or raise max_iter."
+        )
+
+
+def _tally_of_strip(block: Block) -> tuple[Any, Array]:
+    return ((block.columns, Tally.of_block(block)),), ~np.isnan(block.values).all(axis=1)
+
+
+def _beside(one: tuple[Any, Array], other: tuple[Any, Array]) -> tuple[Any, Array]:
+    return one[0] + other[0], one[1] | other[1]
+
+
+def input_eps(matrix: Matrix) -> float:
+    kinds = [f.dtype if f.dtype.kind in "fc" else np.float64 for f in matrix.fields]
+    return float(max(np.finfo(kind).eps for kind in kinds))
+
+
+def model_of(solution: Solution, recipe: Recipe, options: Options, eps: float) -> Model:
+    return Model.of(solution.spectrum, solution.goal, solution.moments, recipe, options.whiten, eps)
+
+
+def empty_summary(matrix: Matrix, options: Options, recipe: Recipe) -> Triangle | Sketch:
+    block = Block.of(np.zeros((0, matrix.shape[1]), matrix.dtype))
+    if options.solver == "sketch":
+        return Sketch.of_block(block, sketch_height(int(options.n_components or 0)), recipe)
+    return Triangle.of_block(block, options.tol)
+
+
+def mergeable(summary: Summary, tol: float) -> Triangle | Sketch:
+    return Triangle.of_scatter(summary, tol) if isinstance(summary, Scatter) else summary
+
+
+def finish(summary: Summary, recipe: Recipe, options: Options, eps: float) -> tuple[Model, Summary]:
+    """The model of a summary, and the summary in its most compact form."""
+    summary = mergeable(summary, options.tol)
+    solver: Any = sketch if isinstance(summary, Sketch) else tsqr
+    solution = solver.finish(summary, Problem(options, recipe, summary.moments.shift.dtype))
+    return model_of(solution, recipe, options, eps), solution.summary

@@ -1,0 +1,144 @@
+"""What reading a matrix costs, and the ways to cut it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from chunkpca.core.block import double
+from chunkpca.data import Reader, is_dask
+from chunkpca.matrix import Matrix
+from chunkpca.passes import GRAPH_CHUNKS, PIECE_CELLS
+from chunkpca.schedule import Crew
+from chunkpca.tiling import Tiling, band, leader
+
+MB = 1 << 20
+PANEL_BYTES = 16 * MB
+"""Enough work to dwarf a task's own cost, and little enough to stay near the processor."""
+LONGEST_PANEL = 1 << 18
+CHUNKS_IN_PANEL = 256
+MOST_READS = 64
+"""Of each chunk in one pass. A job that needs more is better given more memory."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A matrix as lines: rows, or columns if `across`."""
+
+    across: bool
+    lines: int
+    width: int
+    band: int
+    cell: float
+    """Bytes that a value takes as it is read, on average."""
+    wide: int
+    """Bytes of a value in double precision."""
+    density: float | None
+    chunk_cells: int
+    n_chunks: int
+    in_memory: bool
+    lazy: bool
+    copies: int
+    """Of a panel, held while it is worked on."""
+    overhead: float
+    seconds_per_cell: float
+
+    @classmethod
+    def of(cls, matrix: Matrix, across: bool) -> Reading:
+        fields, density = matrix.fields, matrix.density
+        lines, width = matrix.shape[::-1] if across else matrix.shape
+        size = matrix.dtype.itemsize
+        cell = size if density is None else max(density * (size + 4), 8 / max(matrix.shape[1], 1))
+        readers = [f.values for f in fields if isinstance(f.values, Reader)]
+        lazy = any(is_dask(f.values) for f in fields)
+        chunked = [f.chunks for f in fields if f.chunks is not None]
+        order = [f.sample_axes + f.feature_axes for f in fields]
+        turned = any(len(axes) > 2 and axes != tuple(sorted(axes)) for axes in order)
+        converted = any(
+            f.chunks is None
+            and (
+                type(f.values) not in (np.ndarray, np.memmap)
+                or f.dtype != f.values.dtype
+                or (len(f.shape) > 2 and (across or not f.values.flags.c_contiguous))
+            )
+            for f in fields
+        )
+        per_byte = max((r.seconds_per_byte for r in readers), default=1e-9 if lazy else 0)
+        return cls(
+            across=across,
+            lines=lines,
+            width=width,
+            band=max(band(f, True) for f in fields) if across else band(leader(matrix), False),
+            cell=cell,
+            wide=double(matrix.dtype).itemsize,
+            density=density,
+            chunk_cells=max((prod(map(max, chunks)) for chunks in chunked), default=0),
+            n_chunks=sum(prod(map(len, chunks)) for chunks in chunked),
+            in_memory=matrix.in_memory,
+            lazy=lazy,
+            copies=bool(chunked) + converted + turned + (len(fields) > 1 and not across),
+            # A Dask block is taken to need twice its own size while it is made.
+            overhead=max((r.overhead for r in readers), default=2.0 if lazy else 0),
+            seconds_per_cell=per_byte * cell,
+        )
+
+    def ideal_length(self, least: int, tasks: int) -> int:
+        """Lines in a panel, given the `least` that make the arithmetic efficient."""
+        length = max(int(PANEL_BYTES / (self.width * self.cell)), least)
+        if self.chunk_cells:
+            length = min(length, CHUNKS_IN_PANEL * self.chunk_cells // self.width)
+        # A whole number of rounds, so that no thread waits on a last, lone panel.
+        rounds = -(-self.lines // (max(min(length, LONGEST_PANEL), 1) * tasks))
+        return max(-(-self.lines // (rounds * tasks)), 1)
+
+    def tilings(self, least: int, threads: int, crew: Crew) -> Iterator[Tiling]:
+        """Ever smaller panels of whole bands."""
+        length = self.ideal_length(least, threads * crew.workers)
+        while True:
+            length = max(length // self.band, 1) * self.band
+            busy = min(threads, -(-self.lines // (length * crew.workers)))
+            yield Tiling(self.across, length, None, 1, busy, max(crew.threads // busy, 1))
+            if length <= self.band:
+                return
+            length //= 2
+
+    def slab_tilings(self, least: int, threads: int, crew: Crew) -> Iterator[Tiling]:
+        """Ever smaller slabs of bands that are longer than a panel need be."""
+        ideal = self.ideal_length(least, threads * crew.workers)
+        reads = 1
+        while self.band > 1 and reads <= min(MOST_READS, self.band):
+            slab = -(-self.band // reads)
+            for share in 2, 8, 32:
+                length = max(min(ideal, slab // (share * threads)), 1)
+                blas = max(crew.threads // threads, 1)
+                yield Tiling(self.across, length, slab, reads, threads, blas)
+            reads += max(reads // 4, 1)
+
+    def bytes(self, tiling: Tiling, crew: Crew) -> float:
+        """Panels, slabs, chunks being decoded, and the graph."""
+        panel = min(tiling.length, self.lines) * self.width * self.cell
+        # On a cluster, every thread of a worker may be computing the user's blocks.
+        makers = crew.threads if self.lazy and crew.remote else tiling.threads
+        graph = 5000.0 * min(self.n_chunks, GRAPH_CHUNKS) * self.lazy + 100 * self.n_chunks
+        graph += 1500 * self.lines / tiling.length
+        chunk = self.chunk_cells * self.cell
+        if tiling.slab is not None:
+            piece = max(chunk, min(PIECE_CELLS, self.lines * self.width) * self.cell)
+            makers = min(makers, self.n_chunks)
+            slab = tiling.slab * self.width * self.cell
+            making = makers * piece * (self.overhead + (self.lazy and tiling.reads > 1))
+            return graph + slab + making + tiling.threads * panel * max(self.copies, 1)
+        if self.lazy:
+            joins = panel > chunk
+            return graph + makers * (panel * (self.copies + joins) + self.overhead * chunk)
+        return graph + makers * (panel * self.copies + self.overhead * panel)
+
+    def seconds(self, tiling: Tiling) -> float:
+        """Of one pass's reading, on one thread."""
+        per_chunk = 3e-4 if self.lazy else 1e-4
+        once = self.lines * self.width * self.seconds_per_cell + self.n_chunks * per_chunk
+        joining = self.lines * self.width * self.cell * 2e-10 * (tiling.slab is not None)
+        return once * tiling.reads + joining + 3e-4 * self.lines / tiling.length

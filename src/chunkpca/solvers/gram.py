@@ -1,0 +1,128 @@
+"""The sample-by-sample matrix, for few samples and many features.
+
+A panel is a strip of features with every sample, so it is centred and scaled by itself. The
+second read turns the leading eigenvectors into components, and shows how wrong the matrix was.
+`Setting.single` builds the matrix in single precision.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkpca.core.block import Array, Block, double, single, squared
+from chunkpca.core.kernels.eigen import eigh, svd
+from chunkpca.core.kernels.products import gram, gram_of, tile_height, tiles_of
+from chunkpca.core.kernels.qr import householder, triangle_of
+from chunkpca.core.preparation import Preparation, Recipe
+from chunkpca.core.spectrum import Goal, angles, spectrum_of_factor
+from chunkpca.core.summaries.moments import Moments, Strips
+from chunkpca.passes import Passes
+from chunkpca.planning.costs import SPARE
+from chunkpca.planning.plan import Plan
+from chunkpca.solvers.problem import FellShort, Problem, Solution, check_room, lift
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The moments of some strips, and the products of their samples, pair by pair."""
+
+    strips: Strips
+    matrix: Array | None
+
+    @classmethod
+    def of_block(cls, recipe: Recipe, dtype: np.dtype[Any], block: Block) -> Pairs:
+        strips = Strips.of_block(block)
+        moments, raw = strips.pieces[0][1], block.values.dtype
+        if not moments.n_used:
+            return cls(strips, None)
+        prepare = Preparation.of(moments, recipe.take(block.columns), raw, dtype, block.columns)
+        matrix, _ = gram_of(prepare.whole(block).T)
+        if prepare.unit != 1:
+            matrix *= prepare.unit**2
+        return cls(strips, matrix)
+
+    def merge(self, other: Pairs) -> Pairs:
+        strips = self.strips.merge(other.strips)
+        if self.matrix is None or other.matrix is None:
+            return Pairs(strips, other.matrix if self.matrix is None else self.matrix)
+        return Pairs(strips, self.matrix + other.matrix)
+
+
+def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
+    for narrow in (True, False) if plan.setting.single else (False,):
+        dtype = (single if narrow else double)(problem.raw)
+        pairs = passes.fold(
+            "Gram matrix", partial(Pairs.of_block, problem.recipe, dtype), Pairs.merge
+        )
+        moments = pairs.strips.moments(plan.shape[1])
+        goal = problem.goal(moments)
+        if goal.rank == 0 or pairs.matrix is None:
+            return Solution.without_variance(moments, goal, None)
+        squares, left = eigh(pairs.matrix, goal.fixed and goal.fixed + SPARE + 1)
+        del pairs
+        count = min(goal.count(squares), len(squares))
+        check_room(count, plan)
+        if squares[count - 1] > 50 * np.finfo(dtype).eps * squares[0]:
+            left = left[: min(count + SPARE, goal.rank)].conj()
+            if solution := _checked(passes, problem, moments, goal, squares, left):
+                return solution
+    return _by_triangle(passes, plan, problem, moments, goal)
+
+
+def _checked(
+    passes: Passes, problem: Problem, moments: Moments, goal: Goal, squares: Array, left: Array
+) -> Solution | None:
+    """Rayleigh–Ritz in double precision, whose error is of second order in the matrix's."""
+    rows = lift(passes, left, problem.preparation(moments), keep=False)
+    size = len(rows)
+    noise = gram(rows.T) - np.diag(squares[:size])
+    spectrum, found = spectrum_of_factor(rows if goal.live.all() else rows[:, goal.live], goal)
+    spectrum = spectrum.spread_over(goal.live)
+    count = len(spectrum.squares)
+    # The matrix's error among the leading vectors stands for its error towards all the others.
+    residual = 2 * np.sqrt(squared(noise[:count]).mean(axis=1) * left.shape[1])
+    gap = spectrum.squares - (squares[size] if size < goal.rank else 0) - residual
+    error = residual * np.minimum(residual / np.maximum(gap, 1e-300), 1)
+    allowed = np.sqrt(goal.tol) * spectrum.squares / 2
+    if (
+        goal.count(found) > size
+        or (error > goal.tol * spectrum.squares).any()
+        or (residual > allowed).any()
+    ):
+        return None
+    angle = np.maximum(angles(spectrum.error, found), error / np.maximum(residual, 1e-300))
+    return Solution(moments, goal, replace(spectrum, error=spectrum.error + error, angle=angle))
+
+
+def _by_triangle(
+    passes: Passes, plan: Plan, problem: Problem, moments: Moments, goal: Goal
+) -> Solution:
+    """The triangle of the transpose, which squares nothing."""
+    n_samples = plan.shape[0]
+    if plan.peak_memory + 4 * n_samples**2 * double(problem.raw).itemsize > max(
+        plan.memory, plan.peak_memory + (4 << 20)
+    ):
+        raise FellShort("the smallest variances are lost in a Gram matrix", ("tsqr",))
+    prepare = problem.preparation(moments)
+    step: Callable[[Block], Array] = partial(_triangle, prepare, goal.tol / 1000)
+    _, values, left = svd(passes.fold("Triangle", step, _stacked))
+    count = min(goal.count(values**2), len(values))
+    check_room(count, plan)
+    rows = lift(passes, left[: count + SPARE].conj(), prepare, keep=False)
+    spectrum, _ = spectrum_of_factor(rows[:, goal.live], goal)
+    return Solution(moments, goal, spectrum.spread_over(goal.live))
+
+
+def _triangle(prepare: Preparation, allowed: float, block: Block) -> Array:
+    lines = prepare(block).values.T
+    height = tile_height(lines.shape[1])
+    return triangle_of(lambda: tiles_of(lines, height), lines.shape, allowed)[0]
+
+
+def _stacked(one: Array, other: Array) -> Array:
+    return householder(np.vstack([one, other]))

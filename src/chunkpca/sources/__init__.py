@@ -1,0 +1,1 @@
+"""One small opener for each format, each giving `chunkpca.data.Data`."""

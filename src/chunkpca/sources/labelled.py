@@ -1,0 +1,106 @@
+"""xarray and pandas objects."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from chunkpca.data import Data
+from chunkpca.errors import InputError
+from chunkpca.sources.objects import plain
+from chunkpca.sources.slicing import Sliced
+
+
+def of_xarray(source: xr.DataArray | xr.Dataset) -> Data:
+    if isinstance(source, xr.DataArray):
+        name = "data" if source.name is None or source.name in source.coords else str(source.name)
+        labels, names = source.to_dataset(name=name), [name]
+    else:
+        labels, names = source, _data_variables(source)
+    if not all(isinstance(key, str) for key in (*names, *labels.dims)):
+        raise InputError("The names of variables and dimensions must be text. Rename them.")
+    variables = [labels.variables[name] for name in names]
+    paths = (item.encoding.get("source") for item in (source, *variables))
+    labels = labels[names]
+    # Coordinates are looked at many times, and the model keeps them.
+    lazy = {k: v.variable.compute() for k, v in labels.coords.items() if k not in labels.indexes}
+    return Data(
+        {name: _values(variable) for name, variable in zip(names, variables, strict=True)},
+        labels.assign_coords(lazy) if lazy else labels,
+        "dataarray" if isinstance(source, xr.DataArray) else "dataset",
+        paths=tuple({path for path in paths if isinstance(path, str)}),
+    )
+
+
+def _data_variables(dataset: xr.Dataset) -> list[Any]:
+    """Without cell bounds, grid mappings and whatever is not a number."""
+    described = {
+        word
+        for variable in dataset.variables.values()
+        for key in ("bounds", "climatology", "grid_mapping")
+        for word in str({**variable.encoding, **variable.attrs}.get(key, "")).split()
+    }
+    names = [
+        name
+        for name, variable in dataset.data_vars.items()
+        if variable.dtype.kind in "biufc"
+        and variable.ndim
+        and name not in described
+        and not str(name).endswith(("_bnds", "_bounds"))
+    ]
+    if not names:
+        raise InputError(
+            f"The dataset has no numeric data variable among {list(dataset.variables)}."
+        )
+    return names
+
+
+def _values(variable: Any) -> Any:
+    # xarray has no public way to ask this without loading the values.
+    if variable.chunks is not None or variable._in_memory:
+        return plain(variable.data)
+    stored = variable.encoding.get("preferred_chunks")
+    return Sliced(variable, stored and [stored.get(dim, 1) for dim in variable.dims])
+
+
+def of_pandas(source: Any) -> Data:
+    frame = source.to_frame().T if isinstance(source, pd.Series) else source
+    if text := [
+        name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)
+    ]:
+        frame = frame.infer_objects()
+        if text := [name for name in text if not pd.api.types.is_numeric_dtype(frame[name])]:
+            raise InputError(
+                f"The column {text[0]!r} holds text or dates, and PCA needs numbers. Move it to "
+                "the index with set_index, or drop it."
+            )
+    kinds = set(frame.dtypes)
+    if all(isinstance(kind, np.dtype) for kind in kinds):
+        values = frame.to_numpy(np.result_type(*kinds) if kinds else float)
+    elif all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in kinds):
+        values = frame.sparse.to_coo().tocsr()
+    else:
+        values = frame.to_numpy(float, na_value=np.nan)
+    stand_in = np.broadcast_to(np.zeros((), values.dtype), values.shape)
+    labels = xr.Dataset({"data": (("sample", "feature"), stand_in)})
+    for dim, index in ("sample", frame.index), ("feature", frame.columns):
+        if isinstance(index, pd.MultiIndex):
+            names = [
+                f"{dim}_{i}" if name in (None, "sample", "feature") else str(name)
+                for i, name in enumerate(index.names)
+            ]
+            labels = labels.assign_coords(
+                xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
+            )
+        elif not index.equals(pd.RangeIndex(len(index))) or index.name is not None:
+            if getattr(index, "tz", None) is not None:
+                index = index.tz_localize(None)
+            if isinstance(index, pd.PeriodIndex):
+                index = index.to_timestamp()
+            attrs = {} if index.name is None else {"long_name": str(index.name)}
+            labels = labels.assign_coords({dim: (dim, index.to_numpy(), attrs)})
+    labels.encoding["index"] = frame.index
+    return Data({"data": values}, labels, "frame", ("sample",))

@@ -1,0 +1,122 @@
+"""From whatever a user passes to `Data`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from chunkpca.data import Data, is_dask, is_sparse
+from chunkpca.errors import InputError
+
+Pathlike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Files:
+    """Files and what to take from them; see `chunkpca.open`. Nothing has been read yet."""
+
+    paths: tuple[Pathlike, ...]
+    variables: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    absent_chunks: Literal["error", "fill"] = "error"
+    storage_options: Mapping[str, Any] | None = None
+
+
+def paths_in(source: Any) -> tuple[Pathlike, ...]:
+    """The paths that a bare path, or a list of them, consists of."""
+    items = source if isinstance(source, list | tuple) else [source]
+    return tuple(items) if all(isinstance(item, str | os.PathLike) for item in items) else ()
+
+
+def opened(source: Any, memory: int, sample_dims: Sequence[str | int] | None) -> Data:
+    data = _opened(source, memory, sample_dims)
+    # A Dask array's chunk sizes are unknown after a filter, and only computing it tells them.
+    arrays = {
+        name: values.copy().compute_chunk_sizes()
+        for name, values in data.arrays.items()
+        if is_dask(values) and np.isnan(values.shape).any()
+    }
+    labels = data.labels
+    if (
+        labels is not None
+        and ("mode" in labels.dims or "mode" in labels.coords)
+        and not isinstance(source, Scores)
+    ):
+        labels = labels.rename({"mode": "input_mode"})
+        return replace(data, arrays={**data.arrays, **arrays}, labels=labels)
+    return replace(data, arrays={**data.arrays, **arrays}) if arrays else data
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Marks an input whose ``mode`` dimension means the model's own modes."""
+
+    source: Any
+
+
+def _opened(source: Any, memory: int, sample_dims: Sequence[str | int] | None) -> Data:
+    if isinstance(source, Scores):
+        source = source.source
+    if isinstance(source, Data):
+        return source
+    if paths := paths_in(source):
+        source = Files(paths)
+    if isinstance(source, Files):
+        from chunkpca.sources.formats import open_paths
+
+        choices = {name: value for name, value in vars(source).items() if name != "paths"}
+        return open_paths(source.paths, memory=memory, sample_dims=sample_dims, **choices)
+    if _is_a(source, "zarr", "Array", "Group"):
+        from chunkpca.sources import zarr
+        from chunkpca.sources.request import Request
+
+        if _is_a(source, "zarr", "Array"):
+            return zarr.of_array(source, sample_dims=sample_dims)
+        dims = None if sample_dims is None else tuple(sample_dims)
+        return zarr.of_group(source, Request((), memory, sample_dims=dims))
+    if _is_a(source, "xarray", "DataArray", "Dataset") or _is_a(
+        source, "pandas", "DataFrame", "Series"
+    ):
+        from chunkpca.sources import labelled
+
+        return labelled.of_pandas(source) if hasattr(source, "iloc") else labelled.of_xarray(source)
+    if _is_a(source, "h5py", "Dataset"):
+        from chunkpca.sources.slicing import Sliced
+
+        return Data({"data": Sliced(source, source.chunks)})
+    return Data({"data": plain(source)})
+
+
+def plain(values: Any) -> Any:
+    """A NumPy, Dask or compressed sparse array."""
+    if hasattr(values, "to_scipy_sparse"):
+        values = values.to_scipy_sparse()
+    if is_sparse(values):
+        return (
+            values if values.format in ("csr", "csc") and values.ndim == 2 else _compressed(values)
+        )
+    if is_dask(values) or isinstance(values, np.ma.MaskedArray):
+        return values
+    try:
+        array = np.asarray(values)
+        # Objects that are all numbers, as a mixed table gives.
+        return array.astype(np.float64) if array.dtype.kind == "O" and array.ndim else array
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The data are not a rectangular array of numbers: {error}.") from error
+
+
+def _compressed(values: Any) -> Any:
+    return values.tocsr() if values.ndim == 2 else values.toarray()
+
+
+def _is_a(source: Any, module: str, *names: str) -> bool:
+    """Without importing a library that the user has not."""
+    return module in sys.modules and isinstance(
+        source, tuple(getattr(sys.modules[module], n) for n in names)
+    )

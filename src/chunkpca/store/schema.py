@@ -1,0 +1,228 @@
+"""A model as the groups of a result store, and back. `docs/store.md` describes the layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from chunkpca import attributes
+from chunkpca.core.kernels.products import Noise
+from chunkpca.core.model import Model
+from chunkpca.core.preparation import Recipe
+from chunkpca.core.summaries.moments import Moments
+from chunkpca.core.summaries.scatter import Scatter
+from chunkpca.core.summaries.sketch import Sketch
+from chunkpca.core.summaries.triangle import Triangle
+from chunkpca.errors import StoreError
+from chunkpca.labels.features import Features, Variable
+from chunkpca.labels.seen import Seen
+from chunkpca.options import Options
+from chunkpca.record import Record
+from chunkpca.solvers.problem import Summary
+
+GROUPS = ("", "model", "summary")
+PER_SAMPLE = ("scores", "reconstruction_error", "hotelling_t2")
+_PER_MODE = "explained_variance", "explained_variance_ratio", "singular_values", "error_bound"
+_PER_FEATURE = "components", "mean", "scale"
+_LOCAL = ("memory", "checkpoint", "weights")
+"""Options that belong to one run, or that are stored as an array."""
+
+
+def to_groups(record: Record, per_sample: xr.Dataset | None = None) -> dict[str, xr.Dataset]:
+    features, options, model = record.features, record.options, record.model
+    root = xr.Dataset(coords=None if features.coords is None else features.coords.coords)
+    detail = xr.Dataset()
+    if record.weights is not None:
+        detail["weights"] = "feature", record.weights
+    if model is not None:
+        root = root.assign({name: attributes.labelled(record, name) for name in _PER_MODE})
+        for name in _PER_FEATURE:
+            arrays = attributes.labelled(record, name)
+            root = root.assign(
+                {_name(name, v, features): arrays[v.name] for v in features.variables}
+            )
+        detail["groups"], detail["spread"] = ("group", model.groups), ("feature", model.spread)
+        if not model.center:
+            detail["mean"] = ("group", "feature"), model.mean
+        if model.score_covariance is not None:
+            detail["score_covariance"] = ("mode", "other_mode"), model.score_covariance
+        if record.history is not None:
+            detail["loss_history"] = "epoch", record.history
+        root.attrs = {
+            "n_samples": model.n_samples,
+            "n_dropped_samples": model.n_dropped,
+            "n_filled_values": record.n_filled,
+            "sum_of_weights": model.weight,
+            "total_variance": model.total_variance,
+            "rotation": record.rotation,
+        }
+    weights = options.weights if isinstance(options.weights, str | None) else "array"
+    kept = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in _LOCAL}
+    root.attrs |= {
+        "options": kept | {"weights": weights},
+        "solver": record.solver,
+        "n_passes": record.n_passes,
+    }
+    detail.attrs = {"input_eps": record.input_eps, "features": _describe(features)}
+    if per_sample is not None:
+        taken = set(root.variables) - {"mode"} | set(PER_SAMPLE)
+        same = [k for k in per_sample.coords if k in root.coords and not per_sample[k].dims]
+        per_sample = per_sample.drop_vars(same)
+        per_sample = per_sample.rename({k: f"{k}_label" for k in per_sample.coords if k in taken})
+        root = root.merge(per_sample, combine_attrs="override", compat="override", join="exact")
+    groups = {"": root, "model": detail}
+    if record.summary is not None:
+        groups["summary"] = _of_summary(record.summary, record.seen)
+    return groups
+
+
+def from_groups(groups: Sequence[xr.Dataset | None], path: str) -> Record:
+    root, detail, stored = groups
+    if root is None or detail is None:
+        raise StoreError(f"{path} holds a result but no model. Give the output of fit or reduce.")
+    features = _features(detail.attrs["features"], root)
+    weights = detail["weights"].values if "weights" in detail else None
+    given = dict(root.attrs["options"])
+    if given["weights"] == "array" and weights is not None:
+        given["weights"] = features.wrap(weights, "weights", {})
+    options = Options.checked(**given)
+    model = _model(root, detail, features, options) if "explained_variance" in root else None
+    recipe = Recipe(options.center, options.scale, weights)
+    return Record(
+        options,
+        features,
+        weights,
+        model,
+        None if stored is None else _summary(stored, recipe),
+        Seen() if stored is None else _seen(stored),
+        root.attrs["solver"],
+        root.attrs["n_passes"],
+        detail.attrs["input_eps"],
+        root.attrs.get("n_filled_values", 0),
+        detail["loss_history"].values if "loss_history" in detail else None,
+        root.attrs.get("rotation"),
+    )
+
+
+def _name(stem: str, variable: Variable, features: Features) -> str:
+    return f"{stem}_{variable.name}" if features.kind == "dataset" else stem
+
+
+def _describe(features: Features) -> dict[str, Any]:
+    coords = features.coords
+    indexes = {} if coords is None else coords.indexes
+    return {
+        "kind": features.kind,
+        "sample_dims": features.sample_dims,
+        "variables": [
+            {"name": v.name, "dims": v.dims, "sizes": list(v.sizes.items()), "attrs": v.attrs}
+            for v in features.variables
+        ],
+        "coords": None if coords is None else list(coords.coords),
+        "stacked": {
+            d: list(i.names) for d, i in indexes.items() if i.nlevels > 1 and d not in i.names
+        },
+        "attrs": {} if coords is None else coords.attrs,
+    }
+
+
+def _features(description: Mapping[str, Any], root: xr.Dataset) -> Features:
+    variables = tuple(
+        Variable(v["name"], tuple(v["dims"]), dict(v["sizes"]), v["attrs"])
+        for v in description["variables"]
+    )
+    coords = None
+    if (names := description["coords"]) is not None:
+        stored = {name: root.variables[name] for name in names if name in root.variables}
+        coords = xr.Dataset(coords=stored, attrs=description["attrs"]).set_index(
+            description["stacked"]
+        )
+    return Features(description["kind"], variables, tuple(description["sample_dims"]), coords)
+
+
+def _model(root: xr.Dataset, detail: xr.Dataset, features: Features, options: Options) -> Model:
+    components, offset, scale = (
+        features.flatten({v.name: root[_name(stem, v, features)] for v in features.variables})
+        for stem in _PER_FEATURE
+    )
+    present = ~np.isnan(scale)
+    weights = detail["weights"].values if "weights" in detail else 1
+    groups, optional = _labels(detail["groups"]), detail.get("score_covariance")
+    return Model(
+        components=np.nan_to_num(components, copy=False),
+        variances=root["explained_variance"].values,
+        error=root["error_bound"].values,
+        total_variance=root.attrs["total_variance"],
+        groups=groups,
+        mean=np.nan_to_num(np.atleast_2d(offset)) if options.center else detail["mean"].values,
+        spread=detail["spread"].values,
+        scale=np.where(present, scale, 1),
+        factor=np.where(present, weights / scale, 0),
+        present=present,
+        center=options.center,
+        whiten=options.whiten,
+        n_samples=root.attrs["n_samples"],
+        n_dropped=root.attrs["n_dropped_samples"],
+        weight=root.attrs["sum_of_weights"],
+        input_eps=detail.attrs["input_eps"],
+        score_covariance=None if optional is None else optional.values,
+    )
+
+
+def _labels(array: xr.DataArray) -> Any:
+    return array.values.astype(str) if array.dtype.kind == "O" else array.values
+
+
+def _of_summary(summary: Summary, seen: Seen) -> xr.Dataset:
+    moments, square = summary.moments, ("row", "feature")
+    arrays: dict[str, Any] = {
+        "groups": ("group", moments.groups),
+        "counts": ("group", moments.counts),
+        "shift": (("group", "feature"), moments.shift),
+        "remainder": (("group", "feature"), moments.remainder),
+        "squares": ("feature", moments.squares),
+        "present": ("feature", moments.present),
+        "sample_keys": ("key", np.sort(np.concatenate([np.zeros(0, np.uint64), *seen.keys]))),
+    }
+    attrs: dict[str, Any] = {
+        "kind": type(summary).__name__.lower(),
+        "n_used": moments.n_used,
+        "n_dropped": moments.n_dropped,
+        "origins": sorted(seen.origins),
+        "parts": sorted(seen.parts),
+    }
+    if isinstance(summary, Sketch):
+        arrays |= {"matrix": (square, summary.factor), "lost": ("feature", summary.lost)}
+        return xr.Dataset(arrays, attrs=attrs | {"height": summary.height})
+    if isinstance(summary, Triangle):
+        summary = summary.settled()
+        attrs |= {"tol": summary.tol, "error": summary.error}
+    arrays["matrix"] = square, summary.stack[0] if isinstance(summary, Triangle) else summary.matrix
+    if summary.noise is not None:
+        arrays["noise"] = "feature", summary.noise.spread
+        if summary.noise.audit is not None:
+            arrays["audit"] = ("other_feature", "feature"), summary.noise.audit
+    return xr.Dataset(arrays, attrs=attrs)
+
+
+def _summary(stored: xr.Dataset, recipe: Recipe) -> Summary:
+    attrs, values = stored.attrs, {str(name): array.values for name, array in stored.items()}
+    sums = {name: values[name] for name in ("counts", "shift", "remainder", "squares", "present")}
+    counts = {"n_used": attrs["n_used"], "n_dropped": attrs["n_dropped"], "witness": 0}
+    moments = Moments(_labels(stored["groups"]), **sums, **counts)
+    if attrs["kind"] == "sketch":
+        return Sketch(moments, values["matrix"], values["lost"], attrs["height"], recipe)
+    noise = Noise(values["noise"], values.get("audit")) if "noise" in values else None
+    if attrs["kind"] == "scatter" and noise is not None:
+        return Scatter(moments, values["matrix"], noise)
+    return Triangle(moments, (values["matrix"],), attrs["tol"], attrs["error"], noise)
+
+
+def _seen(stored: xr.Dataset) -> Seen:
+    keys = stored["sample_keys"].values
+    parts = frozenset((stamp, i, count) for stamp, i, count in stored.attrs["parts"])
+    return Seen((keys,) if len(keys) else (), frozenset(stored.attrs["origins"]), parts)
