@@ -211,7 +211,8 @@ def _of_summary(summary: Summary, seen: Seen) -> xr.Dataset:
 
 def _summary(stored: xr.Dataset, recipe: Recipe) -> Summary:
     attrs, values = stored.attrs, {str(name): array.values for name, array in stored.items()}
-    sums = {name: values[name] for name in ("counts", "shift", "remainder", "squares", "present")}
+    names = "counts", "shift", "remainder", "squares", "present"
+    sums: dict[str, Any] = {name: values[name] for name in names}
     counts = {"n_used": attrs["n_used"], "n_dropped": attrs["n_dropped"], "witness": 0}
     moments = Moments(_labels(stored["groups"]), **sums, **counts)
     if attrs["kind"] == "sketch":

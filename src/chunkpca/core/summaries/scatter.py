@@ -115,4 +115,4 @@ def _rough_mean(sample: Array) -> Array:
     sample -= first
     mean = first + sample.mean(axis=0)
     step = np.exp2(np.floor(np.log2(abs(sample).mean(axis=0) / 16)))
-    return np.where(step > 0, np.round(mean / step) * step, first)
+    return np.asarray(np.where(step > 0, np.round(mean / step) * step, first))
