@@ -122,8 +122,8 @@ def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, single: bool) -
     values, residuals, noise = (a[:count] for a in (ritz.values, ritz.residuals, ritz.noise))
     # No eigenvalue that the basis has missed is likely to lie above the first pair not followed.
     edge = min(count + SPARE, len(ritz.values) - 1)
-    gap = np.maximum(values - ritz.values[edge] - ritz.residuals[edge], 1e-300)
-    angle = np.minimum(residuals / gap, 1) if edge >= count else np.ones(count)
+    gap = values - ritz.values[edge] - ritz.residuals[edge] if edge >= count else 0
+    angle = residuals / np.maximum(np.maximum(gap, residuals), 1e-300)
     unsettled = 2 * residuals * angle
     if single:
         noise = noise + np.finfo(np.float32).eps * values
@@ -138,7 +138,7 @@ def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, single: bool) -
     loose = np.sqrt(goal.tol) / 3 * values + 1e-13 * values[0]
     settled = (unsettled <= np.maximum(allowed, noise)) & (residuals <= np.maximum(loose, stray))
     noisy = (noise > allowed) | (stray > 2 * loose)
-    angle = np.maximum(np.where(edge >= count, angle, 0), angles(noise, ritz.values[: count + 1]))
+    angle = np.maximum(angle, angles(noise, ritz.values[: count + 1]))
     return Verdict(count, unsettled + noise, angle, bool(settled.all()), bool(noisy.any()))
 
 

@@ -103,7 +103,7 @@ def orthonormal(rows: Array) -> tuple[Array, Array]:
     if product.diagonal().all() and (found := cholesky(product, 1e-6)):
         upper, error = found
         lengths = upper.diagonal().real
-        rows = (np.linalg.inv(upper / lengths).conj().T / lengths[:, None]) @ rows
+        rows = (np.linalg.inv(upper / lengths).conj().T / lengths) @ rows
         return (rows if error < 64 * EPS * len(rows) else orthonormal(rows)[0]), lengths
     basis, upper = np.linalg.qr(rows.T)
     return np.ascontiguousarray(basis.T), abs(upper.diagonal())
