@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkpca.core.block import Array, Block, double, squared
-from chunkpca.core.gaps import Filling, Tally, noise_level
+from chunkpca import filling
+from chunkpca.core.block import Array, Block, double
+from chunkpca.core.gaps import Filling
 from chunkpca.core.model import Model
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.summaries.scatter import Scatter
@@ -32,8 +33,6 @@ SOLVERS: dict[str, Callable[[Passes, Plan, Problem], Solution]] = {
     "gradient": gradient.solve,
 }
 EXACT = ("covariance", "tsqr", "gram", "krylov")
-FILL_SETTLED = 1e-4
-"""Filling stops once a round moves the model by this share of the noise's variance."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,16 @@ class Fit:
         options = self.demand.options
         if options.missing == "drop":
             return self._solve(None, None)
-        filling, n_values = self._means()
-        outcome = self._solve(filling, None)
+        passes = self._passes(None, held=0)
+        means, n_values = filling.means(passes)
+        self.n_passes += passes.count
+        del passes
+        outcome = self._solve(means, None)
         n_filled = outcome.model.n_samples * int(outcome.model.present.sum()) - n_values
         if n_filled and options.missing == "iterate":
-            outcome = self._iterate(outcome)
+            first, outcome = outcome.model, replace(outcome, summary=None)
+            model = filling.iterate(first, lambda *how: self._solve(*how).model, options)
+            outcome = Outcome(model, None, self.plan.solver, self.n_passes)
         # Filled values depend on all the data, so a summary of them cannot be merged.
         return replace(outcome, n_filled=n_filled, summary=None if n_filled else outcome.summary)
 
@@ -126,48 +130,6 @@ class Fit:
                     refusal = f" {error}"
         kind = AccuracyError if short.solvers else BudgetError
         raise kind(f"The fit cannot go on, because {short}.{refusal or ' Raise tol.'}") from None
-
-    def _means(self) -> tuple[Filling, int]:
-        """One pass for the means of the values that are there, and how many there are."""
-        passes = self._passes(None, held=0)
-        if self.plan.tiling.across:
-            strips, used = passes.fold("Means", _tally_of_strip, _beside)
-            groups = strips[0][1].groups
-            mean = np.empty((len(groups), self.matrix.shape[1]), double(self.matrix.dtype))
-            for columns, tally in strips:
-                mean[:, columns] = tally.mean
-            found = Filling(groups, mean, used), sum(tally.n_values for _, tally in strips)
-        else:
-            tally = passes.fold("Means", Tally.of_block, Tally.merge)
-            found = Filling(tally.groups, tally.mean), tally.n_values
-        self.n_passes += passes.count
-        return found
-
-    def _iterate(self, outcome: Outcome) -> Outcome:
-        """Fill from the model and fit again, until the model stays where it is."""
-        options = self.demand.options
-        for _ in range(options.max_iter):
-            before = outcome.model
-            outcome = self._solve(Filling.of(before, iterate=True), before.components)
-            after = outcome.model
-            kept = squared(after.components @ before.components.conj().T).sum(axis=1)
-            moved = abs(after.variances - before.variances) + after.variances * abs(1 - kept)
-            noise = noise_level(after, after.variances)
-            enough = 4 * options.tol * after.variances + 1e-12 * after.variances[0]
-            if (moved <= np.maximum(FILL_SETTLED * noise, enough)).all():
-                return outcome
-        raise AccuracyError(
-            f"The filled values did not settle in {options.max_iter} rounds. Ask for fewer "
-            "components, since those that only fit noise settle slowly, or raise max_iter."
-        )
-
-
-def _tally_of_strip(block: Block) -> tuple[Any, Array]:
-    return ((block.columns, Tally.of_block(block)),), ~np.isnan(block.values).all(axis=1)
-
-
-def _beside(one: tuple[Any, Array], other: tuple[Any, Array]) -> tuple[Any, Array]:
-    return one[0] + other[0], one[1] | other[1]
 
 
 def input_eps(matrix: Matrix) -> float:
