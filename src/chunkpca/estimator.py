@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 
-from chunkpca import applying, attributes, learning
+from chunkpca import applying, attributes, display, learning
 from chunkpca.budget import budget
 from chunkpca.core import rotation
 from chunkpca.core.model import Model, PatternKind
@@ -158,6 +158,12 @@ class PCA:
         if (history := self._known().history) is None:
             raise NotFittedError('Only solver="gradient" has a loss history.')
         return history
+
+    def __repr__(self) -> str:
+        return display.model_sheet(self._record, options=vars(self)).text()
+
+    def _repr_html_(self) -> str:
+        return display.model_sheet(self._record, options=vars(self)).html()
 
     def plan(self, X: Any) -> Plan:
         """Forecast the solver, passes and peak memory of ``fit(X)``, without reading the data."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from chunkpca.budget import in_words
 from chunkpca.core.kernels.products import tile_height
+from chunkpca.display import plan_sheet
 from chunkpca.errors import BudgetError
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
@@ -71,6 +72,12 @@ class Plan:
     seconds: float
     """A rough cost, to compare plans."""
     final_seconds: float
+
+    def __repr__(self) -> str:
+        return plan_sheet(self).text()
+
+    def _repr_html_(self) -> str:
+        return plan_sheet(self).html()
 
 
 def plan_fit(matrix: Matrix, demand: Demand) -> Plan:
