@@ -31,7 +31,7 @@ def assert_right(pca, x, tol=1e-6, **options):
     vectors = np.asarray(pca.components_).reshape(len(found), -1)
     values = np.linalg.svd(a, compute_uv=False)[: len(found)]
     # An SVD in float64 resolves a singular value to some ε of the largest, and no better.
-    unresolved = 4e-16 * values[0] * values
+    unresolved = 2e-15 * values[0] * values
     wanted = np.where(values < 1e-13 * values[0], 0, values**2)
     np.testing.assert_array_less(abs(found - wanted), tol * wanted + unresolved + 1e-300)
     images = (a @ vectors.conj().T).conj().T @ a

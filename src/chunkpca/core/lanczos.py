@@ -84,14 +84,17 @@ class Lanczos:
             values, coordinates = eigh((square + square.conj().T) / 2, count)
             noise = self._asymmetry(coordinates, square)
         else:
-            # Later vectors are the smaller, and so is the rounding in their rows.
-            lower = np.tril(square, -1)
-            matrix = lower + lower.conj().T + np.diag(square.diagonal().real)
+            # Of two mirrored entries, the one in the smaller vector's row was rounded less.
+            rank = np.argsort(np.argsort(self._sizes[: self.done], kind="stable"))
+            half = np.where(rank[:, None] < rank, square, 0)
+            matrix = half + half.conj().T + np.diag(square.diagonal().real)
             values, coordinates = eigh(matrix, count)
             if values[min(count, len(values)) - 1] < 1e-6 * values[0]:
                 values, coordinates = graded_eigh(matrix)
             sizes = np.sqrt(squared(coordinates) @ self._sizes[: self.done] ** 2)
             noise = 8 * EPS * np.sqrt(values[0]) * (sizes + 8 * EPS * np.sqrt(values[0]))
+            # A later value could be as large as its own noise allows, and take this one's place.
+            noise = np.maximum(noise, np.maximum.accumulate((values + noise)[::-1])[::-1] - values)
         beyond = self._projected[: self.done, self.done : self.held]
         return Ritz(values, coordinates, np.linalg.norm(coordinates @ beyond, axis=1), noise)
 

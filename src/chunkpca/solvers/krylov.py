@@ -133,7 +133,7 @@ def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, single: bool) -
         stray = np.zeros(count)
         # What a float64 SVD could resolve. Below `NULL`, it is enough to know that.
         root = np.sqrt(values[0])
-        limit = 32 * EPS * root * np.maximum(np.sqrt(values), 10 * NULL * root)
+        limit = 24 * EPS * root * np.maximum(np.sqrt(values), NULL * root)
     allowed = np.maximum(goal.tol / 2 * values, limit)
     loose = np.sqrt(goal.tol) / 3 * values + 1e-13 * values[0]
     settled = (unsettled <= np.maximum(allowed, noise)) & (residuals <= np.maximum(loose, stray))

@@ -55,10 +55,18 @@ def root_of(matrix: Array) -> Array:
 
 
 def graded_eigh(matrix: Array) -> tuple[Array, Array]:
-    """All eigenpairs, the small ones too where they are small because their columns are."""
-    order = np.argsort(-matrix.diagonal().real, kind="stable")
-    _, values, vectors = svd(root_of(matrix)[:, order])
-    return values**2, vectors[:, np.argsort(order)]
+    """All eigenpairs, the small ones too where they are small because their columns are.
+
+    They are those of a pivoted Cholesky factor, whose rows fall in size (Demmel and Veselić, 1992).
+    """
+    pstrf = scipy.linalg.get_lapack_funcs("pstrf", (matrix,))
+    packed, pivots, rank, _ = pstrf(matrix, tol=0.0)
+    upper = np.triu(packed)
+    # No entry of such a factor exceeds its row's pivot, until only rounding error is left.
+    sound = abs(upper).max(axis=1) <= 2 * abs(upper.diagonal())
+    upper[min(rank, int(np.append(sound, False).argmin())) :] = 0
+    _, values, vectors = svd(upper)
+    return values**2, vectors[:, np.argsort(pivots)]
 
 
 def left_vectors(factor: Array, allowed: float) -> tuple[Array, Array]:
