@@ -102,11 +102,18 @@ def write(
     An unlabelled array is stored as ``scores``, or as ``restored`` if `PCA.inverse_transform` made
     it lazily. `overwrite` replaces only a result of chunkpca's. With `resume`, the same call after
     a kill skips what was written.
+
+    A `path` that ends in ``.parquet``, ``.csv`` or ``.tsv`` gets a table instead, with a row for
+    each sample and its labels. A table is not resumed.
     """
     from chunkpca.store.results import as_dataset
+    from chunkpca.store.tables import is_table, write_table
     from chunkpca.store.writer import write_groups
 
     dataset = as_dataset(result)
+    if is_table(path):
+        write_table(dataset, path, overwrite=overwrite)
+        return
     token = applying.resume_token(dataset) if resume else None
     write_groups(
         {"": dataset}, path, overwrite=overwrite, storage_options=storage_options, resume=token

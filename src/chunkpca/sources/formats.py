@@ -91,6 +91,11 @@ def open_paths(
     )
 
 
+def format_of(paths: Sequence[str]) -> Format:
+    """The format in which `open_paths` would read these."""
+    return _shared_format([f for path in paths for m in _matches(path) for f in _files_in(m)])
+
+
 def _is_url(path: str) -> bool:
     return "://" in path
 

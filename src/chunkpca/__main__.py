@@ -1,0 +1,6 @@
+"""``python -m chunkpca``."""
+
+from chunkpca.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="chunkpca")

@@ -1,0 +1,105 @@
+"""The commands that take data to scores, and scores back to data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import chunkpca
+from chunkpca.cli import options, summary
+from chunkpca.cli.job import Job
+
+if TYPE_CHECKING:
+    from chunkpca.data import Data
+    from chunkpca.estimator import PCA
+
+
+@click.command(short_help="Write the scores of new data.")
+@options.model
+@options.inputs
+@options.scores_output
+@options.outliers
+@options.reading
+@options.running
+def transform(model: str, inputs: tuple[str, ...], **flags: Any) -> None:
+    """Project IN onto the components of MODEL. Features are matched by label.
+
+    \b
+    Examples:
+      chunkpca transform model.zarr test.zarr -o scores.zarr
+      chunkpca transform model.zarr new.parquet --outliers -o scores.parquet
+    """
+    from chunkpca.labels.arranging import align
+
+    job, output = Job(flags, (model, *inputs)), flags["output"]
+    job.check(output, tables=True)
+    pca = job.load(model)
+    with job.running():
+        data = job.open(pca, inputs)
+        write_scores(job, pca, data)
+    record = pca._known()
+    count = align(data, record.features)[0].samples.size
+    job.finish([output], summary.of_use(record, count, pca.n_components_), data.notes)
+
+
+def write_scores(job: Job, pca: PCA, data: Data) -> None:
+    from chunkpca.store.tables import is_table, write_table
+
+    output, outliers = job.flags["output"], job.flags["outliers"]
+    if is_table(output):
+        scores = pca._per_sample(data, outliers)
+        write_table(scores, output, overwrite=job.flags["overwrite"], inputs=data.paths)
+    else:
+        pca.save(output, scores_of=data, outliers=outliers, **job.writing)
+
+
+@click.command(short_help="Rebuild data from scores.")
+@options.model
+@click.argument("scores")
+@options.output("The Zarr store to write `restored` to.")
+@options.modes
+@options.storage
+@options.running
+def restore(model: str, scores: str, **flags: Any) -> None:
+    """Rebuild data from SCORES, in their own units and on their own grid.
+
+    SCORES is an output of `reduce` or `transform`. A Zarr result of theirs can be MODEL too.
+
+    \b
+    Example:
+      chunkpca restore out.zarr out.zarr --modes 1,2 -o smooth.zarr
+    """
+    from chunkpca import applying
+    from chunkpca.sources.objects import Scores
+    from chunkpca.store.tables import is_table, score_column
+
+    job, output = Job(flags, (model, scores)), flags["output"]
+    job.check(output)
+    pca = job.load(model)
+    record, modes = pca._known(), flags["modes"]
+    if is_table(scores):
+        files = job.files([scores], columns=list(map(score_column, record.modes()["mode"])))
+    else:
+        files = job.files([scores], variable="scores")
+    with job.running():
+        data = _open(Scores(files), pca)
+        samples, arrays = applying.reconstruct(record, data, pca._memory(), modes)
+        result = applying.restored(record, samples, arrays, labelled=True)
+        chunkpca.write(_named(result), output, resume=bool(flags["checkpoint"]), **job.writing)
+    count = len(set(modes)) if modes else pca.n_components_
+    job.finish([output], summary.of_use(record, samples.size, count), ())
+
+
+def _open(scores: Any, pca: PCA) -> Data:
+    from chunkpca.budget import budget
+    from chunkpca.sources.objects import opened
+
+    return opened(scores, budget(pca._memory()), None)
+
+
+def _named(result: Any) -> Any:
+    """``restored``, or ``restored_NAME`` for each of several variables."""
+    if hasattr(result, "data_vars"):
+        return result.rename({name: f"restored_{name}" for name in result.data_vars})
+    return result.rename("restored") if hasattr(result, "dims") else result
