@@ -10,6 +10,7 @@ import numpy as np
 from chunkpca import applying, learning
 from chunkpca.errors import InputError, OptionError
 from chunkpca.estimator import PCA
+from chunkpca.options import memory_in_bytes
 from chunkpca.sources.objects import Files, Pathlike, paths_in
 
 
@@ -55,7 +56,12 @@ def load(path: Pathlike, *, storage_options: Mapping[str, Any] | None = None) ->
     return PCA._of(from_groups(read_groups(path, GROUPS, storage_options, PER_SAMPLE), str(path)))
 
 
-def merge(models: Iterable[PCA | Pathlike]) -> PCA:
+def merge(
+    models: Iterable[PCA | Pathlike],
+    *,
+    memory: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> PCA:
     """One model that equals a fit on all the data behind `models`, which are left as they are.
 
     Examples
@@ -65,7 +71,9 @@ def merge(models: Iterable[PCA | Pathlike]) -> PCA:
     >>> np.allclose(both.explained_variance_, PCA().fit(x).explained_variance_)
     True
     """
-    return PCA._of(learning.merge((m if isinstance(m, PCA) else load(m))._known() for m in models))
+    given = paths_in(models) or ([models] if isinstance(models, PCA) else models)
+    loaded = (m if isinstance(m, PCA) else load(m, storage_options=storage_options) for m in given)
+    return PCA._of(learning.merge((pca._known() for pca in loaded), memory_in_bytes(memory)))
 
 
 def svd(x: Any, k: int | float | None = None, **options: Any) -> tuple[Any, Any, Any]:

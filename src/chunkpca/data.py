@@ -36,6 +36,8 @@ class Reader(ABC):
     """The share of non-zeros if `read` gives SciPy sparse arrays, else None."""
     overhead: float = 2.0
     """Memory that a read takes besides its result, in multiples of the chunks it touches."""
+    at_once: int | None = None
+    """The most chunks that a read has in hand at a time, if not all that it touches."""
     seconds_per_byte: float = 1e-9
     """A rough cost of reading, per decoded byte on one thread. It steers the planner."""
 
@@ -67,6 +69,10 @@ class Data:
     """A digest of the stored files' names, sizes and times, and of what was chosen from them."""
     notes: tuple[str, ...] = ()
     """Lines for the closing summary, such as the columns that became labels."""
+    files: tuple[str, ...] = ()
+    """The files or stores that were joined, without the folders that were searched for them."""
+    variables: tuple[str, ...] = ()
+    """The arrays that were chosen from them by name."""
 
 
 # Dask and scipy.sparse are slow to import, and nobody holds one of their arrays without them.

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,13 @@ def _parts(value: Any) -> Iterator[Any]:
         for rows in runs(len(value), (1 << 22) // max(value[:1].nbytes, 1)):
             yield value[rows].tobytes()
     elif is_sparse(value):
-        csr = value.tocsr()
-        yield from _parts((csr.shape, csr.data, csr.indices, csr.indptr))
+        held = value if value.format in ("csr", "csc") else value.tocsr()
+        yield from _parts((held.format, held.shape, held.data, held.indices, held.indptr))
+    elif isinstance(value, bytes):
+        yield from (f"b{len(value)}", value)
+    elif isinstance(value, np.number | np.bool_):
+        # A checkpoint gives these back as Python's own numbers.
+        yield f"{value.item()!r},"
     elif is_dataclass(value) and not isinstance(value, type):
         yield from _parts([type(value).__name__, *(getattr(value, f.name) for f in fields(value))])
     elif isinstance(value, partial):
@@ -43,6 +49,8 @@ def _parts(value: Any) -> Iterator[Any]:
         yield f"[{len(value)}"
         for item in value:
             yield from _parts(item)
+    elif isinstance(value, MethodType):
+        yield from _parts((value.__func__, value.__self__))
     elif hasattr(value, "__qualname__"):
         yield value.__qualname__
     else:

@@ -14,6 +14,7 @@ from chunkpca.core import rotation
 from chunkpca.core.model import Model, PatternKind
 from chunkpca.data import Data
 from chunkpca.errors import ChunkPCAError, NotFittedError, OptionError
+from chunkpca.labels.dims import clear_of
 from chunkpca.options import Missing, Options, Solver, memory_in_bytes
 from chunkpca.planning.plan import Plan
 from chunkpca.record import Record, no_units, own_units
@@ -315,14 +316,18 @@ class PCA:
 
     def _per_sample(self, data: Data, outliers: bool) -> xr.Dataset:
         """Scores, and perhaps outlier measures, from one read."""
+        import xarray as xr
+
         projected, record = self._project(data, outliers), self._solved()
         arrays = {"scores": projected.scores}
         if outliers:
             arrays["reconstruction_error"] = projected.errors
             arrays["hotelling_t2"] = applying.hotelling(record, projected.scores)
-        label = projected.samples.labelled
-        named = [label(values, name, self._attrs(name)) for name, values in arrays.items()]
-        return named[0].to_dataset().assign({array.name: array for array in named[1:]})
+        dataset = xr.Dataset()
+        for name, values in arrays.items():
+            array = projected.samples.labelled(values, name, self._attrs(name))
+            dataset[name] = clear_of(array, arrays)
+        return dataset
 
     def _attrs(self, name: str) -> dict[str, Any]:
         record = self._known()
@@ -354,7 +359,7 @@ class PCA:
         return self._record
 
     def _solved(self) -> Record:
-        self._record = learning.solved(self._known())
+        self._record = learning.solved(self._known(), self._memory())
         return self._record
 
     def _model(self) -> Model:

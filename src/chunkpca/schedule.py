@@ -23,6 +23,10 @@ Progress = Callable[[str, int, int], None]
 LONGEST_STRETCH = 512
 """Pieces in one graph. Ordering a chain of merges costs Dask time quadratic in its length."""
 STRETCH_SECONDS = 1.5
+WORK_PER_SAVE = 50
+"""The least time between saves, in multiples of what a save takes."""
+GRACE_SECONDS = 10.0
+"""The longest that SIGTERM waits for a save. Batch systems commonly send SIGKILL after 30."""
 
 _watcher: ContextVar[Progress | None] = ContextVar("watcher", default=None)
 _terminated = threading.Event()
@@ -82,8 +86,9 @@ def current_crew(here: bool = False) -> Crew:
     from dask.system import CPU_COUNT
 
     if not here and (client := current_client()) is not None:
-        client.wait_for_workers(1)
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        while not (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
+            # Waiting is not enough: an adaptive cluster starts workers only once it has a task.
+            client.submit(nothing, None, pure=False).result()
         limit = min((w["memory_limit"] for w in workers if w["memory_limit"]), default=None)
         return Crew(len(workers), max(w["nthreads"] for w in workers), True, limit)
     get = get_scheduler()
@@ -162,8 +167,8 @@ def stretches(
 ) -> Iterator[range]:
     """Cut ``range(start, total)`` into runs of whole units, one for each graph.
 
-    With `save`, a run lasts a second or two, or fifty times as long as saving does, and `save`
-    is told how many pieces are done after each. SIGTERM then ends the process at the next save.
+    With `save`, a run lasts a second or two, and `save` is told how many pieces are done as often
+    as that is cheap. SIGTERM then ends the process after the run in hand, with a save.
     """
     longest = unit * max(most // unit, 8)
     length = longest if save is None else unit
@@ -176,7 +181,7 @@ def stretches(
             now = time.monotonic()
             units = (stop - start) / unit * STRETCH_SECONDS / max(now - began, 1e-3)
             length = min(longest, 4 * length, unit * max(1, round(units)))
-            if now - saved > max(STRETCH_SECONDS / 2, 50 * save_seconds) or terminated():
+            if now - saved > max(STRETCH_SECONDS / 2, WORK_PER_SAVE * save_seconds) or terminated():
                 save(stop)
                 saved = time.monotonic()
                 save_seconds = saved - now
@@ -186,16 +191,29 @@ def stretches(
 
 @contextmanager
 def deferring_sigterm() -> Iterator[None]:
-    """Hold SIGTERM back until work is saved. Only the main thread can."""
+    """Hold SIGTERM back until work is saved. Only the main thread can.
+
+    A second signal is not held back, and one is sent after `GRACE_SECONDS`: the first may have
+    ended the workers too, and then the work in hand will never be done.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
+    impatience = threading.Timer(GRACE_SECONDS, os.kill, (os.getpid(), signal.SIGTERM))
+
+    def defer(*_: object) -> None:
+        exit_if_terminated()
+        _terminated.set()
+        if impatience.ident is None:
+            impatience.start()
+
+    previous = signal.signal(signal.SIGTERM, defer)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
-    exit_if_terminated()
+        impatience.cancel()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
+        exit_if_terminated()
 
 
 def terminated() -> bool:

@@ -87,7 +87,11 @@ def open_paths(
             "Leave out columns (--columns) and exclude (--exclude)."
         )
     return replace(
-        data, paths=tuple(dict.fromkeys([*named, *files])), stamp=data.stamp or _stamp(request)
+        data,
+        paths=tuple(dict.fromkeys([*named, *files])),
+        stamp=data.stamp or _stamp(request),
+        files=request.paths,
+        variables=request.variables,
     )
 
 

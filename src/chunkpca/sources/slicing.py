@@ -57,7 +57,8 @@ def part_of(
     """One of `count` runs of samples, cut between chunks where there are enough of them."""
     name, axis = next(iter(axes.items()))
     first = data.arrays[name]
-    sizes = first.chunks[axis] if hasattr(first, "chunks") else ()
+    # A table's chunks can depend on the memory budget, which differs from node to node.
+    sizes = first.chunks[axis] if hasattr(first, "chunks") and not data.sample_dims else ()
     edges = [0, *accumulate(sizes)] if len(sizes) >= 4 * count else range(first.shape[axis] + 1)
     run = slice(*(edges[i * (len(edges) - 1) // count] for i in (number, number + 1)))
     arrays = {
@@ -70,5 +71,5 @@ def part_of(
     if labels is not None:
         labels = labels.isel({dim: run})
         if "index" in labels.encoding:
-            labels.encoding = {"index": labels.encoding["index"][run]}
+            labels.encoding = {**labels.encoding, "index": labels.encoding["index"][run]}
     return replace(data, arrays=arrays, labels=labels), run

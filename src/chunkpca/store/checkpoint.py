@@ -9,29 +9,18 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import IO, Any
 
 import numpy as np
 
-from chunkpca.core.gaps import Tally
-from chunkpca.core.kernels.products import Noise
-from chunkpca.core.preparation import Recipe
-from chunkpca.core.summaries.moments import Moments, Strips
-from chunkpca.core.summaries.scatter import Scatter
-from chunkpca.core.summaries.sketch import Sketch
-from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.digest import digest
 from chunkpca.errors import MismatchError, StoreError
-from chunkpca.solvers.gram import Pairs
 
-_CLASSES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (Moments, Strips, Scatter, Triangle, Sketch, Tally, Pairs, Noise, Recipe, slice)
-}
 _MARK = "chunkpca-checkpoint.json"
 
 
@@ -40,17 +29,14 @@ class Checkpoint:
 
     def __init__(self, folder: str, job: Mapping[str, str]) -> None:
         """`job` says what the work depends on. A folder that holds other work is refused."""
-        self._folder, self._count = Path(folder), 0
+        self._folder, self._job, self._count = Path(folder), digest(job), 0
         mark = self._folder / _MARK
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            if not mark.exists():
-                _replace(mark, lambda file: file.write(json.dumps(job).encode()))
-            found = json.loads(mark.read_bytes())
-        except (OSError, ValueError) as error:
-            raise StoreError(
-                f"{folder} cannot hold a checkpoint ({error}). Choose another folder."
-            ) from error
+            found = dict(json.loads(mark.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            # Each page names its job too, so a damaged mark cannot let another's pages in.
+            _replace(mark, lambda file: file.write(json.dumps(job).encode()))
+            return
         if differ := [name for name in job if found.get(name) != job[name]]:
             raise MismatchError(
                 f"The checkpoint in {folder} is from a job with other {differ[0]}. Delete it, or "
@@ -59,7 +45,8 @@ class Checkpoint:
 
     def __call__(self, work: Any, layout: Any) -> Page:
         self._count += 1
-        return Page(self._folder / f"chunkpca-pass-{self._count}.npz", digest(work), digest(layout))
+        path = self._folder / f"chunkpca-pass-{self._count}.npz"
+        return Page(path, digest((self._job, work)), digest(layout))
 
     def discard(self) -> None:
         """Only for a folder that chunkpca named itself."""
@@ -74,13 +61,12 @@ class Page:
 
     def load(self) -> tuple[int | None, Any]:
         """A page that is damaged, as the archive's checksums show, only means doing it again."""
-        try:
-            with np.load(self.path) as arrays:
-                work, layout, done, outline = json.loads(arrays["outline"].item())
-                if work == self.work and (done is None or layout == self.layout):
-                    return done, _rebuilt(outline, arrays)
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile):
-            pass
+        # Damage in an archive's headers can raise nearly anything.
+        with suppress(Exception), open(self.path, "rb") as file, np.load(file) as arrays:
+            work, layout, done, outline = json.loads(arrays["outline"].item())
+            wanted = work == self.work and (done is None or layout == self.layout)
+            if wanted and arrays.zip.testzip() is None:
+                return done, _rebuilt(outline, arrays)
         return 0, None
 
     def save(self, done: int | None, summary: Any) -> None:
@@ -89,11 +75,21 @@ class Page:
         _replace(self.path, lambda file: np.savez(file, outline=outline, **arrays))
 
 
-def _replace(path: Path, write: Any) -> None:
+def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
-        write(file)
-    os.replace(draft, path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            write(file)
+        with suppress(FileNotFoundError):  # A requeued twin of this job got there first.
+            os.replace(draft, path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise StoreError(
+            f"{path.parent} cannot hold a checkpoint ({error.strerror}). Make room, or choose "
+            "another folder."
+        ) from error
 
 
 def _outline(value: Any, arrays: dict[str, Any]) -> Any:
@@ -101,11 +97,10 @@ def _outline(value: Any, arrays: dict[str, Any]) -> Any:
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}
     if isinstance(value, slice):
-        return {"slice": [value.start, value.stop]}
+        return {"slice": _outline((value.start, value.stop), arrays)}
     if is_dataclass(value):
-        return {
-            type(value).__name__: [_outline(getattr(value, f.name), arrays) for f in fields(value)]
-        }
+        kind = f"{type(value).__module__}.{type(value).__name__}"
+        return {kind: [_outline(getattr(value, f.name), arrays) for f in fields(value)]}
     if isinstance(value, tuple):
         return [_outline(item, arrays) for item in value]
     return value.item() if isinstance(value, np.generic) else value
@@ -117,4 +112,15 @@ def _rebuilt(outline: Any, arrays: Mapping[str, Any]) -> Any:
     if not isinstance(outline, dict):
         return outline
     ((kind, content),) = outline.items()
-    return arrays[content] if kind == "array" else _CLASSES[kind](*_rebuilt(content, arrays))
+    if kind == "array":
+        return arrays[content]
+    return (slice if kind == "slice" else _summary_class(kind))(*_rebuilt(content, arrays))
+
+
+def _summary_class(kind: str) -> Any:
+    """Only chunkpca's own dataclasses, so that a page can run no code."""
+    module, _, name = kind.rpartition(".")
+    found = getattr(sys.modules[module], name)
+    if not (found.__module__.startswith("chunkpca.") and is_dataclass(found)):
+        raise KeyError(kind)
+    return found

@@ -1,0 +1,53 @@
+"""Whether a summary, and the model that comes of it, fit in the budget."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chunkpca.budget import budget
+from chunkpca.core.summaries.sketch import Sketch
+from chunkpca.core.summaries.triangle import Triangle
+from chunkpca.errors import BudgetError
+from chunkpca.matrix import Field, Matrix
+from chunkpca.options import Options
+from chunkpca.planning.plan import Demand, plan_fit
+from chunkpca.schedule import Crew
+from chunkpca.solvers.problem import Summary
+
+_SURELY = 24, 32 << 20
+"""So many copies of the rows, and so many bytes, hold any plan. Small batches skip planning."""
+
+
+def height(summary: Summary | None) -> int:
+    """The rows that a summary holds."""
+    if summary is None:
+        return 0
+    if isinstance(summary, Triangle):
+        return summary.height
+    return len(summary.factor if isinstance(summary, Sketch) else summary.matrix)
+
+
+def check_room(rows: int, width: int, dtype: np.dtype[Any], options: Options) -> None:
+    """Factorising a summary of so many rows takes what a fit of those rows would."""
+    memory, (copies, spare) = budget(options.memory), _SURELY
+    if not rows or copies * rows * width * dtype.itemsize + spare <= memory:
+        return
+    stand_in = Matrix((Field.of(np.broadcast_to(np.zeros((), dtype), (rows, width)), [0], [1]),))
+    solver = "sketch" if options.solver == "sketch" else "tsqr"
+    try:
+        plan_fit(stand_in, Demand(replace(options, missing="drop"), memory, Crew(), (solver,)))
+    except BudgetError as error:
+        raise too_large(error, options) from None
+
+
+def too_large(error: BudgetError, options: Options) -> BudgetError:
+    if options.solver == "sketch":
+        return error
+    return BudgetError(
+        f"{error} An exact summary that can be merged is too large here. For an approximate one "
+        'start again with solver="sketch" (--solver sketch), or fit all the data at once on a '
+        "cluster (--scheduler)."
+    )
