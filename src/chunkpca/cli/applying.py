@@ -72,7 +72,8 @@ def restore(model: str, scores: str, **flags: Any) -> None:
     """
     from chunkpca import applying
     from chunkpca.sources.objects import Scores
-    from chunkpca.store.tables import is_table, score_column
+    from chunkpca.store.rows import score_column
+    from chunkpca.store.tables import is_table
 
     job, output = Job(flags, (model, scores)), flags["output"]
     job.check(output)

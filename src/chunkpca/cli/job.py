@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ import chunkpca
 from chunkpca.cli.cluster import cluster
 from chunkpca.cli.exits import safe
 from chunkpca.cli.progress import progress
-from chunkpca.errors import InputError, OptionError
+from chunkpca.errors import InputError, OptionError, require
 
 if TYPE_CHECKING:
     from chunkpca.data import Data
@@ -29,6 +29,11 @@ class Job:
     sources: Sequence[str] = ()
     """Whatever the command reads, which no output may overlap."""
     began: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        for path in *self.sources, *self._given("output", "model_output").values():
+            if _is_url(path):
+                _check_url(path, self.storage or {})
 
     @property
     def storage(self) -> dict[str, Any] | None:
@@ -78,17 +83,26 @@ class Job:
         return pca
 
     def load(self, path: str, summary: bool = False) -> PCA:
-        """A stored model, with this run's budget and checkpoint."""
-        pca = chunkpca.load(path, storage_options=self.storage)
-        if not summary:
-            pca = chunkpca.PCA._of(replace(pca._solved(), summary=None))
+        """A stored model, with this run's budget and checkpoint.
+
+        A summary can be far larger than its model, so it is read only where it is needed.
+        """
+        from chunkpca.store.reader import read_groups
+        from chunkpca.store.schema import GROUPS, PER_SAMPLE, from_groups
+
+        groups = [] if summary else read_groups(path, GROUPS[:2], self.storage, PER_SAMPLE)
+        if groups and groups[0] is not None and "explained_variance" in groups[0]:
+            pca = chunkpca.PCA._of(from_groups([*groups, None], path))
+        else:
+            pca = chunkpca.load(path, storage_options=self.storage)
+            pca = pca if summary else pca._of(replace(pca._solved(), summary=None))
         pca.memory, pca.checkpoint = self.flags.get("memory"), self.flags.get("checkpoint")
         pca._options()
         return pca
 
     def files(self, paths: Sequence[str], **choices: Any) -> Any:
-        remote = any("://" in path and not path.startswith("file://") for path in paths)
-        return chunkpca.open(paths, storage_options=self.storage if remote else None, **choices)
+        storage = self.storage if any(map(_is_url, paths)) else None
+        return chunkpca.open(paths, storage_options=storage, **choices)
 
     def open(self, pca: PCA, paths: Sequence[str]) -> Data:
         """Once for each command, because opening a CSV file parses it."""
@@ -122,10 +136,34 @@ class Job:
     ) -> None:
         if self.flags["quiet"]:
             return
+        from chunkpca.display import Sheet
+
         facts = {**facts, "time": f"{time.monotonic() - self.began:.1f} s"}
-        width = max(map(len, facts))
-        lines = [f"  {name:{width}}  {value}" for name, value in facts.items()]
-        click.echo(safe("\n".join([f"Wrote {' and '.join(written)}", *lines, *notes])))
+        sheet = Sheet(f"Wrote {' and '.join(written)}", facts)
+        click.echo(safe("\n".join([sheet.text(), *notes])))
+
+
+def _is_url(path: str) -> bool:
+    from chunkpca.sources.zarr_stores import is_url
+
+    return is_url(path)
+
+
+def _check_url(url: str, storage: Mapping[str, Any]) -> None:
+    """fsspec meets an unknown protocol or option with errors that look like bugs."""
+    from fsspec import url_to_fs
+
+    if url.startswith("s3://"):
+        require("s3fs", "s3")
+    try:
+        system, path = url_to_fs(url, **storage)
+        if storage:
+            with suppress(OSError):
+                system.exists(path)  # Options are used only by the first request.
+    except (ImportError, TypeError, ValueError) as error:
+        raise OptionError(
+            f"{url} cannot be opened ({error}). Check the URL and each --storage-option."
+        ) from None
 
 
 def _is_npy(name: str) -> bool:

@@ -30,6 +30,7 @@ def plan(inputs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
       chunkpca plan big.zarr -k 50 --memory 4GB
     """
     from chunkpca.cli.sizing import request_for
+    from chunkpca.display import describe_plan, plan_facts
 
     job = Job(flags, inputs)
     pca = job.new_model()
@@ -38,13 +39,8 @@ def plan(inputs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         forecast = pca.plan(data)
         request = request_for(forecast, data, pca._options(), flags["workers"] or 0)
     if as_json:
-        facts = {name: getattr(forecast, name) for name in ("solver", "passes")}
-        facts |= dict(zip(("n_samples", "n_features"), map(int, forecast.shape), strict=True))
-        facts |= {"peak_memory": int(forecast.peak_memory), "memory": int(forecast.memory)}
-        click.echo(json.dumps(facts | request.facts(), indent=2))
+        click.echo(json.dumps(plan_facts(forecast) | request.facts(), indent=2))
     else:
-        from chunkpca.display import describe_plan
-
         advice = request.advice(each_worker=bool(flags["scheduler"]))
         click.echo(safe("\n".join([describe_plan(forecast), *data.notes, "", advice])))
 
@@ -75,9 +71,9 @@ def info(model: str, modes: int | None, loadings: int, as_json: bool, **flags: A
     """
     from chunkpca.display import describe_model, model_facts
 
-    record = Job(flags).load(model, summary=True)._known()
+    record = Job(flags, [model]).load(model, summary=True)._known()
     if as_json:
-        facts = model_facts(record, modes=modes or record.features.size, loadings=loadings)
+        facts = model_facts(record, modes=modes, loadings=loadings)
         click.echo(json.dumps(facts, indent=2))
     else:
         click.echo(describe_model(record, modes=modes or 20, loadings=loadings))
@@ -95,14 +91,15 @@ def plot(model: str, output: str, overwrite: bool, color: str | None, quiet: boo
     Example:
       chunkpca plot out.zarr --color species -o iris.png
     """
-    from chunkpca.store.writer import staged_file
+    from chunkpca.store.writer import check_file, staged_file
 
     if not output.lower().endswith(".png"):
         raise click.UsageError("The picture is a PNG file. Give -o a name that ends in .png.")
-    with staged_file(output, overwrite=overwrite, inputs=[model], is_ours=_is_our_png) as draft:
-        from chunkpca.plots import summary
+    check_file(output, overwrite=overwrite, inputs=[model], is_ours=_is_our_png)
+    from chunkpca.plots import summary
 
-        figure = summary(model, color=color)
+    figure = summary(model, color=color)
+    with staged_file(output, overwrite=overwrite, is_ours=_is_our_png) as draft:
         figure.savefig(draft, format="png", metadata={"Software": f"chunkpca {__version__}"})
     if not quiet:
         click.echo(safe(f"Wrote {output}"))

@@ -9,29 +9,24 @@ if TYPE_CHECKING:
 
 
 def of_fit(record: Record) -> dict[str, str]:
-    model = record.model
-    if model is not None:
-        used, dropped, present = model.n_samples, model.n_dropped, model.present
-    else:
-        assert record.summary is not None
-        moments = record.summary.moments
-        used, dropped, present = moments.n_used, moments.n_dropped, moments.present
-    kept = int(present.sum()) if used else present.size
-    facts = {
-        "samples": _count(used, dropped, "wholly missing"),
-        "features": _count(kept, present.size - kept, "always missing"),
-        "filled values": f"{record.n_filled:,}" if record.n_filled else "",
+    from chunkpca.display import model_facts, percent
+
+    facts = model_facts(record, modes=0)
+    empty, filled = facts["n_dropped_features"], facts["n_filled_values"]
+    lines = {
+        "samples": _count(facts["n_samples"], facts["n_dropped_samples"], "wholly missing"),
+        "features": _count(facts["n_features"] - empty, empty, "always missing"),
+        "filled values": f"{filled:,}" if filled else "",
         "solver": record.solver,
         "passes": str(record.n_passes),
+        "components": "none yet: this is a summary, for merge or update",
     }
-    if model is None:
-        facts["components"] = "none yet: this is a summary for `merge` or `update`"
-    else:
-        share = model.variances.sum() / model.total_variance if model.total_variance else 1
-        facts |= {"components": f"{len(model.variances):,}", "variance kept": f"{share:.2%}"}
+    if record.model is not None:
+        lines["components"] = f"{facts['n_components']:,}"
+        lines["variance kept"] = percent(facts["variance_kept"])
         if record.solver in ("sketch", "gradient"):
-            facts["error bound"] = f"{model.error.max():.2g}, relative, in each variance"
-    return {name: value for name, value in facts.items() if value}
+            lines["error bound"] = f"{record.model.error.max():.2g}, relative, in each variance"
+    return {name: line for name, line in lines.items() if line}
 
 
 def of_use(record: Record, n_samples: int, n_modes: int) -> dict[str, str]:

@@ -32,7 +32,8 @@ def tables_of(dataset: xr.Dataset, as_text: bool) -> Iterator[Any]:
     """At least one table. With `as_text`, dates and durations are spelled out."""
     import pyarrow as pa
 
-    pending, size = [], 0
+    pending: list[Any] = []
+    size = 0
     for table in _pieces(dataset, as_text):
         if size >= TABLE_BYTES:
             yield pa.concat_tables(pending, promote_options="permissive")
@@ -55,16 +56,12 @@ def _pieces(dataset: xr.Dataset, as_text: bool) -> Iterator[Any]:
     for box, blocks in _blocks(arrays, dims):
         shape = blocks[0].shape[: len(dims)]
         place = dict(zip(dims, box, strict=True))
-        own = [label.isel(place, missing_dims="ignore") for label in labels.values()]
-        values = [np.asarray(label.values) for label in own]
+        sizes = dict(zip(dims, shape, strict=True))
+        own = (label.isel(place, missing_dims="ignore") for label in labels.values())
+        spread = [label.to_base_variable().compute().set_dims(sizes).values for label in own]
         for start in range(0, max(prod(shape), 1), step):
             rows = np.unravel_index(np.arange(start, min(start + step, prod(shape))), shape)
-            columns = [
-                convert(
-                    np.broadcast_to(v[tuple(rows[dims.index(d)] for d in label.dims)], len(rows[0]))
-                )
-                for convert, label, v in zip(converters, own, values, strict=True)
-            ]
+            columns = [convert(v[rows]) for convert, v in zip(converters, spread, strict=True)]
             for block in blocks:
                 columns += [pa.array(c, from_pandas=True) for c in _columns(block[rows])]
             yield pa.table(columns, names)
@@ -103,7 +100,7 @@ def _columns(rows: Array) -> Array:
     return np.ascontiguousarray(rows.view(rows.real.dtype).T)
 
 
-def _labels(dataset: xr.Dataset, dims: Sequence[str]) -> dict[str, xr.Variable]:
+def _labels(dataset: xr.Dataset, dims: Sequence[str]) -> dict[str, Any]:
     """Among several dimensions, one without a coordinate is labelled by position."""
     labels = {dim: dataset[dim].variable for dim in dims if len(dims) > 1 or dim in dataset.coords}
     for name, coordinate in dataset.coords.items():
@@ -114,7 +111,7 @@ def _labels(dataset: xr.Dataset, dims: Sequence[str]) -> dict[str, xr.Variable]:
     return {name: label for name, label in labels.items() if name not in stacked}
 
 
-def _converter(label: xr.Variable, as_text: bool) -> Callable[[Array], Any]:
+def _converter(label: Any, as_text: bool) -> Callable[[Array], Any]:
     import pyarrow as pa
 
     kind = label.dtype.kind
@@ -175,7 +172,7 @@ def _blocks(arrays: Sequence[xr.DataArray], dims: Sequence[str]) -> Iterator[tup
 def _batch(chunks: Mapping[Any, Sequence[int]], row_bytes: int) -> int:
     """Blocks to compute at once: one for each thread, or more if they are tiny.
 
-    A cluster's blocks all come to this process, which has only one worker's budget.
+    A cluster's blocks all come to this process, and one budget has room for four per thread.
     """
     crew, block = schedule.current_crew(), prod(map(max, chunks.values())) * row_bytes
     busy = min(crew.workers, 4) * crew.threads

@@ -15,13 +15,11 @@ from chunkpca.data import is_dask
 from chunkpca.errors import OptionError, require
 from chunkpca.sources.formats import FORMATS, ZARR
 from chunkpca.store.guards import Pathlike, paths_read_by
-from chunkpca.store.rows import score_column, tables_of
+from chunkpca.store.rows import tables_of
 from chunkpca.store.writer import check_file, staged_file
 
 if TYPE_CHECKING:
     import xarray as xr
-
-__all__ = ["check_table", "check_zarr_name", "is_table", "score_column", "write_table"]
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".parquet", ".pq", ".parq", *_DELIMITERS)
