@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chunkpca.core.block import Array, Block, double, squared
-from chunkpca.core.gaps import Filling, Tally, noise_level
+from chunkpca.core.block import Array, Block, double
+from chunkpca.core.gaps import Factors, Filling, Tally
+from chunkpca.core.kernels.eigen import svd
 from chunkpca.core.model import Model
 from chunkpca.errors import AccuracyError
 from chunkpca.options import Options
 from chunkpca.passes import Passes
 
-SETTLED = 1e-4
-"""Filling stops once a round moves the model by this share of the noise's variance."""
+SETTLED = 1e-3
+"""Filling stops once a round moves the fitted values by this share of the noise's spread."""
 
 
 def means(passes: Passes) -> tuple[Filling, int]:
@@ -39,17 +41,51 @@ def _beside(one: tuple[Any, Array], other: tuple[Any, Array]) -> tuple[Any, Arra
     return one[0] + other[0], one[1] | other[1]
 
 
-def iterate(model: Model, refit: Callable[[Filling, Array], Model], options: Options) -> Model:
-    """Fill from the model and fit again, until the model stays where it is."""
+def iterate(
+    model: Model, refit: Callable[[Filling, Array], Model], n_filled: int, options: Options
+) -> Model:
+    """Fill from the model and fit again, until the model stays where it is.
+
+    Each round fills from a little beyond the latest model, as in Nesterov's method, which starts
+    afresh whenever that overshoots (O'Donoghue and Candès, 2015).
+    """
+    previous = used = Factors.of(model, n_filled)
+    run = 0
     for _ in range(options.max_iter):
-        before, model = model, refit(Filling.of(model, iterate=True), model.components)
-        kept = squared(model.components @ before.components.conj().T).sum(axis=1)
-        moved = abs(model.variances - before.variances) + model.variances * abs(1 - kept)
-        noise = noise_level(model, model.variances)
-        enough = 4 * options.tol * model.variances + 1e-12 * model.variances[0]
-        if (moved <= np.maximum(SETTLED * noise, enough)).all():
+        before, model = model, refit(Filling.of(model, used), model.components)
+        units = model.factor * before.inverse_factor
+        used, previous = (replace(f, loadings=f.loadings * units) for f in (used, previous))
+        latest = _turned_to(Factors.of(model, n_filled), used)
+        step = _difference(latest, used, model)
+        noise = latest.noise * np.count_nonzero(model.spread * model.factor)
+        # Where there is no noise, the solvers' own accuracy is the limit.
+        floor = (10 * options.tol) ** 2 * model.total_variance
+        if np.vdot(step, step).real <= max(SETTLED**2 * noise, floor):
             return model
+        run = 0 if np.vdot(step, _difference(latest, previous, model)).real < 0 else run + 1
+        used, previous = _beyond(previous, latest, run / (run + 3)), latest
     raise AccuracyError(
         f"The filled values did not settle in {options.max_iter} rounds. Ask for fewer "
         "components, since those that only fit noise settle slowly, or raise max_iter."
+    )
+
+
+def _turned_to(factors: Factors, target: Factors) -> Factors:
+    """The same signal, with its loadings as near to the target's as a rotation brings them."""
+    left, _, right = svd(target.loadings @ factors.loadings.conj().T)
+    return replace(factors, loadings=(left @ right) @ factors.loadings)
+
+
+def _difference(one: Factors, other: Factors, model: Model) -> Array:
+    """Its squares sum to about the squared change in one sample's prepared reconstruction."""
+    offset = (one.offset - other.offset) * model.factor / np.sqrt(len(one.offset))
+    noise = [np.sqrt(one.noise) - np.sqrt(other.noise)] * model.present[None]
+    return np.vstack([one.loadings - other.loadings, offset, noise])
+
+
+def _beyond(start: Factors, end: Factors, share: float) -> Factors:
+    return Factors(
+        end.loadings + share * (end.loadings - start.loadings),
+        end.offset + share * (end.offset - start.offset),
+        end.noise,
     )

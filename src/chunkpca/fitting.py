@@ -67,7 +67,7 @@ class Fit:
         n_filled = outcome.model.n_samples * int(outcome.model.present.sum()) - n_values
         if n_filled and options.missing == "iterate":
             first, outcome = outcome.model, replace(outcome, summary=None)
-            model = filling.iterate(first, lambda *how: self._solve(*how).model, options)
+            model = filling.iterate(first, lambda *how: self._solve(*how).model, n_filled, options)
             outcome = Outcome(model, None, self.plan.solver, self.n_passes)
         # Filled values depend on all the data, so a summary of them cannot be merged.
         return replace(outcome, n_filled=n_filled, summary=None if n_filled else outcome.summary)

@@ -49,25 +49,23 @@ class Record:
         if self.options.anomalies is None:
             return {}
         name = self.options.anomalies.rpartition(".")[2]
-        coords = () if self.features.coords is None else self.features.coords.variables
         # A grouping coordinate keeps its own name for the scores.
-        taken = name == self.options.anomalies or name in coords
-        return {f"{name}_group" if taken else name: self.model.groups}
+        taken = {self.options.anomalies, "mode", *self.features.names()}
+        return {f"{name}_group" if name in taken else name: self.model.groups}
 
     def units(self, power: int = 1) -> dict[str, Any]:
         """Of the prepared data, where they are the variables' own or none at all."""
-        options, units = self.options, {v.attrs.get("units") for v in self.features.variables}
-        if self.weights is not None and not (
-            isinstance(options.weights, str) and options.weights == "coslat"
-        ):
+        weights = self.options.weights
+        if self.weights is not None and not (isinstance(weights, str) and weights == "coslat"):
             return {}
-        if options.scale:
+        if self.options.scale:
             return {"units": "1"}
-        if len(units) > 1 or (unit := units.pop()) is None:
+        unit, *others = {str(v.attrs.get("units", "")) for v in self.features.variables}
+        if others or not unit:
             return {}
-        return {
-            "units": unit if power == 1 else f"{unit}^2" if str(unit).isalpha() else f"({unit})^2"
-        }
+        if power == 1 or unit == "1":
+            return {"units": unit}
+        return {"units": f"{unit}^{power}" if unit.isalpha() else f"({unit})^{power}"}
 
 
 def own_units(attrs: Mapping[str, Any]) -> dict[str, Any]:

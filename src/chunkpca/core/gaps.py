@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chunkpca.core.block import CACHED, Array, Block, by_group, double, group_rows, runs, squared
+from chunkpca.core.kernels.eigen import svd
 from chunkpca.core.model import Model
 
 
@@ -71,32 +72,62 @@ def refuse_infinity(block: Block, tile: Array, rows: Array) -> None:
 
 
 @dataclass(frozen=True)
+class Factors:
+    """A model as signal plus noise, as in probabilistic PCA (Tipping and Bishop, 1999)."""
+
+    loadings: Array
+    """The signal's covariance is loadingsᴴ loadings, so the rows may be turned freely."""
+    offset: Array
+    noise: float
+    """The variance in each direction that is not signal."""
+
+    @classmethod
+    def of(cls, model: Model, n_filled: int) -> Factors:
+        components, variances = model.components, model.variances
+        if model.score_covariance is not None:
+            root = np.linalg.cholesky(model.score_covariance).conj().T
+            _, spread, components = svd(root @ components)
+            variances = spread**2
+        noise = _noise(model, n_filled, variances)
+        signal = np.sqrt(np.maximum(variances - noise, 0))
+        return cls(components * signal[:, None], model.offset, noise)
+
+
+def _noise(model: Model, n_filled: int, variances: Array) -> float:
+    """What the model leaves, for each degree of freedom that it was not fitted to.
+
+    Filled values leave nothing. Counted as data, they would let spare components fit the gaps.
+    """
+    width, count = int(np.count_nonzero(model.spread * model.factor)), len(variances)
+    seen = 1 - n_filled / (model.n_samples * int(model.present.sum()))
+    # A mode that is held back takes less than a whole degree of freedom from each sample.
+    free = max(seen * width - count, seen * max(width - count, 1) / 2)
+    return float(max(model.total_variance - variances.sum(), 0) / free)
+
+
+@dataclass(frozen=True)
 class LowRank:
     """Guesses a sample's missing values from those that it has."""
 
     components: Array
     ridge: Array
-    """Noise over signal for each mode, as in probabilistic PCA (Tipping and Bishop, 1999). It
-    holds a sample with few values near the mean."""
+    """Noise over signal for each mode. It holds a sample with few values near the mean."""
     offset: Array
     factor: Array
     inverse_factor: Array
 
     @classmethod
-    def of(cls, model: Model) -> LowRank:
-        components, variances = model.components, model.variances
-        if model.score_covariance is not None:
-            root = np.linalg.cholesky(model.score_covariance).conj().T
-            _, spread, components = np.linalg.svd(root @ components, full_matrices=False)
-            variances = spread**2
-        noise = noise_level(model, variances)
-        useful = variances > noise
-        ridge = noise / (variances[useful] - noise)
-        return cls(components[useful], ridge, model.offset, model.factor, model.inverse_factor)
+    def of(cls, factors: Factors, model: Model) -> LowRank:
+        _, signal, components = svd(factors.loadings)
+        useful = signal > 1e-8 * signal[0]
+        ridge = factors.noise / signal[useful] ** 2
+        return cls(components[useful], ridge, factors.offset, model.factor, model.inverse_factor)
 
     def guess(self, rows: Array, gaps: Array, codes: Array | int) -> Array:
         """Whole rows as the model sees them, in the data's units, from their other values."""
-        basis, dual = self.components, self.components.conj().T
+        # Scaled to a diagonal near 1, so that a weak mode's large ridge does not slow the solve.
+        basis = self.components / np.sqrt(1 + self.ridge)[:, None]
+        dual, ridge = basis.conj().T, self.ridge / (1 + self.ridge)
         offset = self.offset[codes]
         target = np.where(gaps, 0, (rows - offset) * self.factor) @ dual
         # Conjugate gradients on every row's own normal equations at once.
@@ -106,7 +137,7 @@ class LowRank:
         for _ in range(2 * len(basis)):
             if (size <= enough).all():
                 break
-            image = np.where(gaps, 0, direction @ basis) @ dual + direction * self.ridge
+            image = np.where(gaps, 0, direction @ basis) @ dual + direction * ridge
             curve = (direction.conj() * image).real.sum(axis=1, keepdims=True)
             active = (size > enough) & (curve > 0)
             step = np.divide(size, curve, out=np.zeros_like(size), where=active)
@@ -116,12 +147,6 @@ class LowRank:
             keep = np.divide(size, before, out=np.zeros_like(size), where=active)
             direction = residual + keep * direction
         return np.asarray(offset + (scores @ basis) * self.inverse_factor)
-
-
-def noise_level(model: Model, variances: Array) -> float:
-    """The variance left in each direction outside the model."""
-    others = int(np.count_nonzero(model.spread * model.factor)) - len(variances)
-    return float(max(model.total_variance - variances.sum(), 0) / max(others, 1))
 
 
 @dataclass(frozen=True)
@@ -136,9 +161,11 @@ class Filling:
     low_rank: LowRank | None = None
 
     @classmethod
-    def of(cls, model: Model, iterate: bool) -> Filling:
+    def of(cls, model: Model, factors: Factors | None = None) -> Filling:
+        """With the model's means, or from `factors` in its prepared units."""
         mean = np.where(model.present, model.mean, np.nan)
-        return cls(model.groups, mean, None, LowRank.of(model) if iterate else None)
+        low_rank = None if factors is None else LowRank.of(factors, model)
+        return cls(model.groups, mean, None, low_rank)
 
     def __call__(self, block: Block) -> Block:
         """In double precision, since a rounded mean would be off by the offset's last digit."""

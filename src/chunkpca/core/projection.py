@@ -21,7 +21,7 @@ from chunkpca.core.block import (
     single,
     squared,
 )
-from chunkpca.core.gaps import Filling, refuse_infinity
+from chunkpca.core.gaps import Factors, Filling, refuse_infinity
 from chunkpca.core.model import Model
 from chunkpca.core.preparation import Preparation
 from chunkpca.errors import MismatchError
@@ -35,8 +35,9 @@ def score_type(raw: np.dtype[Any], model: Model) -> np.dtype[Any]:
 
 def check_groups(labels: Array, known: Array) -> None:
     if len(unseen := np.setdiff1d(labels, known)):
+        label = str(unseen[0]) if unseen.dtype.kind in "mM" else unseen[0].item()
         raise MismatchError(
-            f"The model has no mean for the anomaly group {unseen[0].item()!r}; it saw only "
+            f"The model has no mean for the anomaly group {label!r}; it saw only "
             f"{np.array2string(known, separator=', ', threshold=24)}. Fit it on data that cover it."
         )
 
@@ -71,8 +72,12 @@ class Projection:
     dtype: np.dtype[Any]
 
     @classmethod
-    def of(cls, model: Model, raw: np.dtype[Any], missing: str, residuals: bool) -> Projection:
+    def of(
+        cls, model: Model, raw: np.dtype[Any], missing: str, residuals: bool, n_filled: int = 0
+    ) -> Projection:
+        """`n_filled` is how many values were filled when the model was fitted."""
         dtype = score_type(raw, model)
+        factors = Factors.of(model, n_filled) if missing == "iterate" else None
         matrix = model.dual * model.factor[:, None]
         if model.whiten and not residuals:
             matrix *= model.whitening
@@ -89,7 +94,7 @@ class Projection:
             np.ascontiguousarray(matrix, work),
             (model.offset - high).astype(work),
             model if residuals else replace(model, components=model.components[:0].copy()),
-            None if missing == "drop" else Filling.of(model, missing == "iterate"),
+            None if missing == "drop" else Filling.of(model, factors),
             model.whitening if residuals else None,
             dtype,
         )
@@ -185,6 +190,10 @@ class Reconstruction:
             matrix *= model.real_spread[modes, None]
         offset = np.where(model.present, model.offset, np.nan)
         return cls(matrix.astype(dtype, copy=False), offset.astype(dtype), model.groups)
+
+    def take(self, columns: slice) -> Reconstruction:
+        matrix = np.ascontiguousarray(self.matrix[:, columns])
+        return replace(self, matrix=matrix, offset=self.offset[:, columns])
 
     def __call__(self, scores: Array, groups: Array | None) -> Array:
         matrix, offset = self.matrix, self.offset

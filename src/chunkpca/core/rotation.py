@@ -64,12 +64,29 @@ def _varimax(loadings: Array) -> Array:
         # At a stationary point the gradient, seen from the current axes, is Hermitian.
         slope = turn.conj().T @ gradient
         if abs(slope - slope.conj().T).max() <= _SETTLED * abs(slope).max() + floor:
-            return turn
+            if (pair := _saddle(loadings @ turn, floor)) is None:
+                return turn
+            turn[:, pair] = turn[:, pair] @ np.array([[1, -1], [1, 1]]) / np.sqrt(2)
+            continue
         # A shift to positive definite keeps the plain step from jumping between two rotations.
         lowest = np.linalg.eigvalsh(slope + slope.conj().T)[0] / 2
         left, _, right = svd(gradient + (abs(lowest) + max(-lowest, 0)) * turn)
         turn = left @ right
     raise AccuracyError(f"Varimax did not settle in {_MOST_STEPS} steps. Rotate fewer modes.")
+
+
+def _saddle(loadings: Array, floor: float) -> list[int] | None:
+    """Two axes that an eighth of a turn would improve. Symmetric data start at such a point."""
+    power, squares = squared(loadings), loadings**2
+    products, sums = power.T @ power, power.sum(axis=0)
+    scatter = products - np.outer(sums, sums) / len(power)
+    # For columns x and y, the scatter of |x|² - |y|² now, and of 2 Re(x ȳ) after the turn.
+    now = scatter.diagonal() + scatter.diagonal()[:, None] - 2 * scatter
+    overlap = (loadings.conj().T @ loadings).real
+    after = 2 * (products + (squares.conj().T @ squares).real) - 4 * overlap**2 / len(power)
+    gain = np.triu(after - now, 1)
+    pair = np.unravel_index(gain.argmax(), gain.shape)
+    return [int(axis) for axis in pair] if gain[pair] > 1e6 * floor else None
 
 
 def _promax(loadings: Array, power: float) -> Array:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from chunkpca.core.block import Array
 from chunkpca.data import Data
 from chunkpca.errors import InputError, MismatchError, OptionError
-from chunkpca.labels.aligning import positions, same_values
 from chunkpca.labels.dims import sample_axes_of, sample_dims_of
 from chunkpca.labels.features import Features, Variable
+from chunkpca.labels.matching import Grid, Match
 from chunkpca.labels.samples import Samples
 from chunkpca.matrix import Field, Matrix
 
@@ -82,18 +81,26 @@ def _labelled(data: Data, labels: xr.Dataset, dims: tuple[str, ...]) -> Arranged
                 feature_names=tuple(index) if index is not None and texts else None,
             )
         )
+    matrix = Matrix(tuple(fields))
+    coords = _feature_coords(labels, variables)
+    coords.attrs = dict(labels.attrs) if data.kind == "dataset" else {}
+    features = Features(data.kind, tuple(variables), dims, coords, labels.encoding.get("columns"))
+    return Arranged(matrix, Samples.of(data, dims, matrix.sample_shape), features)
+
+
+def _feature_coords(labels: xr.Dataset, variables: Sequence[Variable]) -> xr.Dataset:
+    """In memory, since the model outlives its input."""
     along = {dim for variable in variables for dim in variable.sizes}
     coords = labels.coords.to_dataset()
     coords = coords.drop_dims([dim for dim in coords.dims if dim not in along])
     # Scalar coordinates belong to the samples, except the one that says where the grid lies.
-    mappings = {v.attrs.get("grid_mapping") for v in variables} | {"spatial_ref", "crs"}
-    coords = coords.drop_vars(
-        [k for k, v in coords.coords.items() if not v.dims and k not in mappings]
-    )
-    coords.attrs = dict(labels.attrs) if data.kind == "dataset" else {}
-    matrix = Matrix(tuple(fields))
-    features = Features(data.kind, tuple(variables), dims, coords)
-    return Arranged(matrix, Samples.of(data, dims, matrix.sample_shape), features)
+    mappings = {str(v.attrs.get("grid_mapping")) for v in variables} | {"spatial_ref", "crs"}
+    scalars = [
+        name
+        for name, v in coords.coords.items()
+        if not (v.dims or name in mappings or "grid_mapping_name" in v.attrs)
+    ]
+    return coords.drop_vars(scalars).compute()
 
 
 def align(data: Data, model: Features) -> tuple[Arranged, Array | None]:
@@ -150,87 +157,12 @@ def order_of(new: Features, model: Features, what: str) -> Array | None:
             raise MismatchError(f"The model has the variables {list(known)}, but {what} {names}.")
         pairs = [(variable, *known[variable.name]) for variable in new.variables]
     orders = [
-        (span, _order_within(variable, new, other, model, what), other)
-        for variable, other, span in pairs
+        (span, Match(Grid.of(new, mine), Grid.of(model, theirs), what).order())
+        for mine, theirs, span in pairs
     ]
-    starts = [span.start for span, _, _ in orders]
-    if all(order is None for _, order, _ in orders) and starts == sorted(starts):
+    starts = [span.start for span, _ in orders]
+    if all(order is None for _, order in orders) and starts == sorted(starts):
         return None
     return np.concatenate(
-        [s.start + (np.arange(prod(v.shape)) if o is None else o) for s, o, v in orders]
+        [np.arange(s.start, s.stop) if order is None else s.start + order for s, order in orders]
     )
-
-
-def _order_within(
-    mine: Variable, new: Features, theirs: Variable, model: Features, what: str
-) -> Array | None:
-    counts = f"The model has {prod(theirs.shape):,} features and {what} {prod(mine.shape):,}"
-    by_place = new.coords is None or model.coords is None or len(mine.sizes) == 1
-    if len(mine.sizes) != len(theirs.sizes) or not (
-        by_place or mine.sizes.keys() == theirs.sizes.keys()
-    ):
-        raise MismatchError(f"{counts}, on the grids {dict(theirs.sizes)} and {dict(mine.sizes)}.")
-    names = dict(zip(mine.sizes, theirs.sizes if by_place else mine.sizes, strict=True))
-    ours, known = new.coords_of(mine), model.coords_of(theirs)
-    picks = {}
-    for dim, twin in names.items():
-        pick = _positions_along(ours, dim, known, twin, counts, what)
-        if mine.sizes[dim] != theirs.sizes[twin]:
-            grids = f", of shapes {theirs.shape} and {mine.shape}" * (len(names) > 1)
-            raise MismatchError(f"{counts}{grids}. They must be the same features.")
-        if pick is not None and (pick != np.arange(len(pick))).any():
-            picks[twin] = pick
-    _check_other_coords(ours, known, names, picks, what)
-    if not picks and list(names.values()) == list(theirs.sizes):
-        return None
-    numbers = np.arange(prod(theirs.shape)).reshape(theirs.shape)
-    for axis, twin in enumerate(theirs.sizes):
-        if twin in picks:
-            numbers = numbers.take(picks[twin], axis)
-    return numbers.transpose([list(theirs.sizes).index(twin) for twin in names.values()]).ravel()
-
-
-def _positions_along(
-    ours: Any, dim: str, known: Any, twin: str, counts: str, what: str
-) -> Array | None:
-    if not (dim in ours and twin in known):
-        return None
-    index, labels = known.indexes[twin], ours.indexes[dim]
-    found = positions(index, labels)
-    if (found < 0).any():
-        label = labels.tolist()[int(found.argmin())]
-        raise MismatchError(
-            f"{counts}, and {twin}={label!r} is not one of the model's. Regrid or select so that "
-            "both have the same labels."
-        )
-    if len(unused := np.setdiff1d(np.arange(len(index)), found)):
-        label = index.tolist()[unused[0]]
-        raise MismatchError(f"{counts}, without the model's {twin}={label!r}. Add it.")
-    return found
-
-
-def _check_other_coords(
-    ours: Any, known: Any, names: dict[str, str], picks: dict[str, Array], what: str
-) -> None:
-    """A dimension without an index is matched by position, so its coordinates must agree."""
-    for dim, twin in names.items():
-        if dim in ours and twin in known:
-            continue
-        along = [name for name in known if twin in known[name].dims]
-        shared = [name for name in along if name in ours and dim in ours[name].dims]
-        if along and not shared:
-            raise MismatchError(
-                f"The model labels its features with {along[0]!r}, but {what} cannot be matched "
-                "by that label. Pass a DataArray or frame that has it."
-            )
-        for name in shared:
-            mine = ours[name].variable
-            theirs = known[name].variable.isel(picks, missing_dims="ignore")
-            dims = [names[d] for d in mine.dims]
-            if set(dims) != set(theirs.dims) or not same_values(
-                theirs.transpose(*dims).values, mine.values
-            ):
-                raise MismatchError(
-                    f"The coordinate {name!r} differs between the model and {what}, so they lie "
-                    "on different grids. Regrid or reorder to the model's."
-                )

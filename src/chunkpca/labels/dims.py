@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from chunkpca.errors import OptionError
 
 if TYPE_CHECKING:
     import xarray as xr
+
+INPUT_MODE = "input_mode"
+"""What an input's own ``mode`` is called beside the model's."""
 
 
 def sample_dims_of(
@@ -19,6 +22,7 @@ def sample_dims_of(
         return fixed or default_sample_dims(labels)
     dims = _widest(labels)
     names = tuple(dims[axis_of(d, len(dims))] if isinstance(d, int) else d for d in asked)
+    names = tuple(INPUT_MODE if n == "mode" and INPUT_MODE in labels.dims else n for n in names)
     if unknown := [name for name in names if name not in labels.dims]:
         raise OptionError(
             f"sample_dims names {unknown[0]!r}, but the data's dimensions are {list(dims)}."
@@ -68,6 +72,16 @@ def holds_dates(coordinate: Any) -> bool:
     if coordinate.dtype.kind != "O":
         return bool(coordinate.dtype.kind == "M")
     return coordinate.size > 0 and hasattr(coordinate.values.flat[0], "calendar")
+
+
+def clashes(labelled: Any, taken: Iterable[Any]) -> dict[str, str]:
+    """New names for the dimensions and coordinates whose own are `taken` by results."""
+    own = {*labelled.dims, *labelled.coords}
+    return {name: f"{name}_label" for name in taken if name in own}
+
+
+def clear_of(labelled: Any, taken: Iterable[Any]) -> Any:
+    return labelled.rename(names) if (names := clashes(labelled, taken)) else labelled
 
 
 def _widest(labels: xr.Dataset) -> tuple[str, ...]:

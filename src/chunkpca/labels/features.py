@@ -40,6 +40,8 @@ class Features:
     sample_dims: tuple[str, ...]
     coords: xr.Dataset | None = None
     """The coordinates along the features, and a dataset's own attributes."""
+    index: Any = None
+    """A pandas frame's own columns. They are not stored, since `coords` holds their values."""
 
     @property
     def size(self) -> int:
@@ -60,20 +62,18 @@ class Features:
         """A feature in words, by its labels where it has them."""
         variable, span = next((v, span) for v, span in self.spans() if feature < span.stop)
         indexes = {} if self.coords is None else self.coords.indexes
-        words = [variable.name] * (self.kind == "dataset")
-        for dim, i in zip(
-            variable.sizes, np.unravel_index(feature - span.start, variable.shape), strict=True
-        ):
+        places = np.unravel_index(feature - span.start, variable.shape)
+        words = [variable.name] if self.kind == "dataset" else []
+        for dim, i in zip(variable.sizes, places, strict=True):
             label = indexes[dim][i] if dim in indexes else i
-            named = isinstance(label, str) and len(variable.sizes) == 1
-            words.append(
-                label
-                if named
-                else f"{dim}={label:g}"
-                if isinstance(label, float | np.floating)
-                else f"{dim}={label}"
-            )
+            text = f"{label:g}" if isinstance(label, float | np.floating) else str(label)
+            words.append(text if isinstance(label, str) and len(places) == 1 else f"{dim}={text}")
         return " ".join(words) or variable.name
+
+    def names(self) -> set[str]:
+        """All that a result's own dimensions must keep clear of."""
+        coords = () if self.coords is None else map(str, self.coords.variables)
+        return {*coords, *(name for v in self.variables for name in (v.name, *v.sizes))}
 
     def labelled(
         self, values: Array, lead: Mapping[str, Array], attrs: Attrs = lambda _: {}
@@ -81,14 +81,10 @@ class Features:
         """Values with the features last, on each variable's grid. `lead` labels the other axes."""
         import xarray as xr
 
-        arrays = {
-            v.name: (
-                (*lead, *v.sizes),
-                values[..., span].reshape(values.shape[:-1] + v.shape),
-                attrs(v.attrs),
-            )
-            for v, span in self.spans()
-        }
+        arrays = {}
+        for variable, span in self.spans():
+            part = values[..., span].reshape(values.shape[:-1] + variable.shape)
+            arrays[variable.name] = (*lead, *variable.sizes), part, attrs(variable.attrs)
         coords = None if self.coords is None else self.coords.coords
         return xr.Dataset(arrays, coords).assign_coords(lead)
 
@@ -112,16 +108,21 @@ class Features:
         import pandas as pd
 
         ((dim, size),) = self.variables[0].sizes.items()
+        if self.index is not None:
+            return self.index
         if self.coords is None or dim not in self.coords.indexes:
             return pd.RangeIndex(size)
         index = self.coords.indexes[dim]
-        return index if index.nlevels > 1 else index.rename(self.coords[dim].attrs.get("long_name"))
+        if index.nlevels == 1:
+            return pd.Index(index.tolist(), name=self.coords[dim].attrs.get("long_name"))
+        names = [None if name == f"{dim}_{i}" else name for i, name in enumerate(index.names)]
+        return pd.MultiIndex.from_tuples(index.tolist(), names=names)
 
-    def flatten(self, arrays: Mapping[str, Any]) -> Array:
-        """The inverse of `labelled`."""
+    def flatten(self, arrays: Mapping[str, Array]) -> Array:
+        """The inverse of `labelled`, from each variable's values."""
         parts = []
         for variable in self.variables:
-            values = arrays[variable.name].transpose(..., *variable.sizes).values
+            values = arrays[variable.name]
             parts.append(values.reshape(*values.shape[: values.ndim - len(variable.sizes)], -1))
         return np.concatenate(parts, axis=-1)
 

@@ -11,7 +11,7 @@ import numpy as np
 from chunkpca.core.block import Array
 from chunkpca.data import Data
 from chunkpca.errors import InputError, OptionError
-from chunkpca.labels.aligning import spread_over
+from chunkpca.labels.aligning import by_index, is_labelled, spread_over
 from chunkpca.labels.dims import holds_dates
 
 if TYPE_CHECKING:
@@ -83,11 +83,11 @@ class Samples:
     def weights(self, given: Any) -> Array | None:
         if given is None:
             return None
-        if hasattr(given, "dims") and self.coords is not None:
-            sizes = dict(zip(self.dims, self.shape, strict=True))
+        sizes = dict(zip(self.dims, self.shape, strict=True))
+        if self.index is not None and hasattr(given, "iloc"):
+            given = by_index(given, self.index, "sample_weight")
+        elif self.coords is not None and is_labelled(given, sizes):
             given = spread_over(given, sizes, self.coords, "sample_weight")
-        elif hasattr(given, "reindex") and self.index is not None:
-            given = given if given.index.equals(self.index) else given.reindex(self.index)
         weights = np.asarray(given)
         if weights.dtype.kind not in "biuf":
             raise InputError(f"sample_weight must be real numbers, not {weights.dtype}.")

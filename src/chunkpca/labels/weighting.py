@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkpca.core.block import Array
 from chunkpca.errors import MismatchError, OptionError
-from chunkpca.labels.aligning import spread_over
+from chunkpca.labels.aligning import by_index, is_labelled, spread_over
 from chunkpca.labels.features import Features, Variable
 
 if TYPE_CHECKING:
@@ -42,22 +42,20 @@ def feature_weights(given: Any, features: Features, labels: xr.Dataset | None) -
 def _of_variable(
     given: Any, variable: Variable, features: Features, labels: xr.Dataset | None
 ) -> Array:
+    if features.kind == "frame" and (isinstance(given, dict) or hasattr(given, "iloc")):
+        import pandas as pd
+
+        return by_index(pd.Series(given), features.columns(), "weights")
     if isinstance(given, Mapping):
         if variable.name not in given:
             raise OptionError(f"weights has no entry for the variable {variable.name!r}.")
         given = given[variable.name]
     if isinstance(given, str):
         given = _named(given, variable, labels)
-    if features.coords is not None:
-        if hasattr(given, "to_xarray") and given.ndim == 1 == len(variable.sizes):
-            given = given.rename_axis(next(iter(variable.sizes))).to_xarray()
-        if hasattr(given, "dims"):
-            return spread_over(given, variable.sizes, features.coords, "weights")
-    values = (
-        np.ma.filled(np.ma.asarray(given, float), np.nan)
-        if np.ma.isMaskedArray(given)
-        else np.asarray(given)
-    )
+    if features.coords is not None and is_labelled(given, variable.sizes):
+        return spread_over(given, variable.sizes, features.coords, "weights")
+    masked = np.ma.isMaskedArray(given)
+    values = np.asarray(given.astype(float).filled(np.nan) if masked else given)
     if values.shape == (np.prod(variable.shape),):
         return values
     try:
@@ -85,7 +83,7 @@ def _named(name: str, variable: Variable, labels: xr.Dataset | None) -> Any:
     if plain not in usable:
         raise OptionError(
             f'weights={name!r} is neither "coslat" nor a coordinate of the features, which are '
-            f"{list(usable)}."
+            f"{list(usable)}. A variable becomes one with set_coords."
         )
     values = usable[plain].astype(np.float64)
     return values if plain == name else np.sign(values) * np.sqrt(abs(values))
@@ -102,6 +100,6 @@ def _latitude(coords: Mapping[str, Any], variable: Variable) -> Any:
     if not found:
         raise OptionError(
             f'weights="coslat" needs a latitude among the features, but {variable.name!r} has '
-            f"the coordinates {list(coords)}. Name one lat, or pass the weights themselves."
+            f"the coordinates {list(coords)}. Name one lat, or pass weights for each variable."
         )
     return max(found, key=lambda coordinate: coordinate.ndim)

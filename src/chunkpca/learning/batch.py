@@ -42,7 +42,8 @@ class Batch:
         crew = current_crew(here=matrix.in_memory)
         kept += sum(v.nbytes for v in (matrix.weights, matrix.groups) if v is not None)
         if labels is not None:
-            kept += sum(v.nbytes for v in labels.coords.values())
+            sides = self.arranged.samples.coords, self.arranged.features.coords
+            kept += sum(coords.nbytes for coords in sides if coords is not None)
             labelled = any(dim in labels.coords for dim in self.arranged.samples.dims)
             most = MOST_KEYS if len(matrix.sample_shape) > 1 else matrix.shape[0]
             kept += 32 * min(matrix.shape[0], most) * labelled

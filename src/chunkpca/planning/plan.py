@@ -249,4 +249,6 @@ def _peak(r: Reading, tiling: Tiling, setting: Setting, cost: Cost, demand: Dema
     # What threads free stays in their own malloc arenas, out of the last step's reach.
     after = slab + min(during / 2, 64 * MB * tiling.threads) + max(cost.final_bytes, model)
     fixed = BASE + THREAD * max(tiling.threads, tiling.blas_threads) + demand.other_bytes
+    if demand.options.missing == "iterate":
+        fixed += 3 * model  # Earlier rounds' loadings, from which the next is extrapolated.
     return fixed + moments + max(during, after)

@@ -16,7 +16,9 @@ from chunkpca.sources.slicing import Sliced
 
 def of_xarray(source: xr.DataArray | xr.Dataset) -> Data:
     if isinstance(source, xr.DataArray):
-        name = "data" if source.name is None or source.name in source.coords else str(source.name)
+        name = "data" if source.name is None else str(source.name)
+        while name in source.coords or name in source.dims:
+            name += "_values"
         labels, names = source.to_dataset(name=name), [name]
     else:
         labels, names = source, _data_variables(source)
@@ -24,12 +26,9 @@ def of_xarray(source: xr.DataArray | xr.Dataset) -> Data:
         raise InputError("The names of variables and dimensions must be text. Rename them.")
     variables = [labels.variables[name] for name in names]
     paths = (item.encoding.get("source") for item in (source, *variables))
-    labels = labels[names]
-    # Coordinates are looked at many times, and the model keeps them.
-    lazy = {k: v.variable.compute() for k, v in labels.coords.items() if k not in labels.indexes}
     return Data(
         {name: _values(variable) for name, variable in zip(names, variables, strict=True)},
-        labels.assign_coords(lazy) if lazy else labels,
+        labels[names],
         "dataarray" if isinstance(source, xr.DataArray) else "dataset",
         paths=tuple({path for path in paths if isinstance(path, str)}),
     )
@@ -68,39 +67,42 @@ def _values(variable: Any) -> Any:
 
 def of_pandas(source: Any) -> Data:
     frame = source.to_frame().T if isinstance(source, pd.Series) else source
-    if text := [
-        name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)
-    ]:
-        frame = frame.infer_objects()
-        if text := [name for name in text if not pd.api.types.is_numeric_dtype(frame[name])]:
-            raise InputError(
-                f"The column {text[0]!r} holds text or dates, and PCA needs numbers. Move it to "
-                "the index with set_index, or drop it."
-            )
-    kinds = set(frame.dtypes)
-    if all(isinstance(kind, np.dtype) for kind in kinds):
-        values = frame.to_numpy(np.result_type(*kinds) if kinds else float)
-    elif all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in kinds):
-        values = frame.sparse.to_coo().tocsr()
-    else:
-        values = frame.to_numpy(float, na_value=np.nan)
+    values = _numbers(frame)
     stand_in = np.broadcast_to(np.zeros((), values.dtype), values.shape)
     labels = xr.Dataset({"data": (("sample", "feature"), stand_in)})
     for dim, index in ("sample", frame.index), ("feature", frame.columns):
-        if isinstance(index, pd.MultiIndex):
-            names = [
-                f"{dim}_{i}" if name in (None, "sample", "feature") else str(name)
-                for i, name in enumerate(index.names)
-            ]
-            labels = labels.assign_coords(
-                xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
-            )
-        elif not index.equals(pd.RangeIndex(len(index))) or index.name is not None:
-            if getattr(index, "tz", None) is not None:
-                index = index.tz_localize(None)
-            if isinstance(index, pd.PeriodIndex):
-                index = index.to_timestamp()
-            attrs = {} if index.name is None else {"long_name": str(index.name)}
-            labels = labels.assign_coords({dim: (dim, index.to_numpy(), attrs)})
-    labels.encoding["index"] = frame.index
+        taken = {None, "mode", *labels.dims, *labels.variables}
+        labels = labels.assign_coords(_coordinates(index, dim, taken))
+    labels.encoding = {"index": frame.index, "columns": frame.columns}
     return Data({"data": values}, labels, "frame", ("sample",))
+
+
+def _numbers(frame: Any) -> Any:
+    numeric = pd.api.types.is_numeric_dtype
+    frame = frame if all(map(numeric, frame.dtypes)) else frame.infer_objects()
+    if text := [name for name, kind in frame.dtypes.items() if not numeric(kind)]:
+        raise InputError(
+            f"The column {text[0]!r} holds text or dates, and PCA needs numbers. Move it to "
+            "the index with set_index, or drop it."
+        )
+    kinds = set(frame.dtypes)
+    if all(isinstance(kind, np.dtype) for kind in kinds):
+        return frame.to_numpy(np.result_type(*kinds) if kinds else float)
+    if all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in kinds):
+        return frame.sparse.to_coo().tocsr()
+    return frame.to_numpy(float, na_value=np.nan)
+
+
+def _coordinates(index: Any, dim: str, taken: set[Any]) -> Any:
+    """An index in types that can be stored. A default one labels nothing."""
+    if isinstance(index, pd.MultiIndex):
+        names = [f"{dim}_{i}" if n in taken else str(n) for i, n in enumerate(index.names)]
+        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
+    if index.name is None and index.equals(pd.RangeIndex(len(index))):
+        return {}
+    if getattr(index, "tz", None) is not None:
+        index = index.tz_localize(None)  # Months and hours are those of the local clock.
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    attrs = {} if index.name is None else {"long_name": str(index.name)}
+    return {dim: (dim, index.to_numpy(), attrs)}

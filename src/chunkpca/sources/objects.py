@@ -12,6 +12,7 @@ import numpy as np
 
 from chunkpca.data import Data, is_dask, is_sparse
 from chunkpca.errors import InputError
+from chunkpca.labels.dims import INPUT_MODE
 
 Pathlike = str | os.PathLike[str]
 
@@ -42,15 +43,17 @@ def opened(source: Any, memory: int, sample_dims: Sequence[str | int] | None) ->
         for name, values in data.arrays.items()
         if is_dask(values) and np.isnan(values.shape).any()
     }
+    data = replace(data, arrays={**data.arrays, **arrays}) if arrays else data
+    return data if isinstance(source, Scores) else _without_mode(data)
+
+
+def _without_mode(data: Data) -> Data:
+    """Results need that name for themselves."""
     labels = data.labels
-    if (
-        labels is not None
-        and ("mode" in labels.dims or "mode" in labels.coords)
-        and not isinstance(source, Scores)
-    ):
-        labels = labels.rename({"mode": "input_mode"})
-        return replace(data, arrays={**data.arrays, **arrays}, labels=labels)
-    return replace(data, arrays={**data.arrays, **arrays}) if arrays else data
+    if labels is None or not ("mode" in labels.dims or "mode" in labels.variables):
+        return data
+    arrays = {INPUT_MODE if name == "mode" else name: v for name, v in data.arrays.items()}
+    return replace(data, arrays=arrays, labels=labels.rename({"mode": INPUT_MODE}))
 
 
 @dataclass(frozen=True)

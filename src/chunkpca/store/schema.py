@@ -18,6 +18,7 @@ from chunkpca.core.summaries.scatter import Scatter
 from chunkpca.core.summaries.sketch import Sketch
 from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.errors import StoreError
+from chunkpca.labels.dims import clashes, clear_of
 from chunkpca.labels.features import Features, Variable
 from chunkpca.labels.seen import Seen
 from chunkpca.options import Options
@@ -33,51 +34,81 @@ _LOCAL = ("memory", "checkpoint", "weights")
 
 
 def to_groups(record: Record, per_sample: xr.Dataset | None = None) -> dict[str, xr.Dataset]:
-    features, options, model = record.features, record.options, record.model
-    root = xr.Dataset(coords=None if features.coords is None else features.coords.coords)
-    detail = xr.Dataset()
-    if record.weights is not None:
-        detail["weights"] = "feature", record.weights
-    if model is not None:
-        root = root.assign({name: attributes.labelled(record, name) for name in _PER_MODE})
-        for name in _PER_FEATURE:
-            arrays = attributes.labelled(record, name)
-            root = root.assign(
-                {_name(name, v, features): arrays[v.name] for v in features.variables}
-            )
-        detail["groups"], detail["spread"] = ("group", model.groups), ("feature", model.spread)
-        if not model.center:
-            detail["mean"] = ("group", "feature"), model.mean
-        if model.score_covariance is not None:
-            detail["score_covariance"] = ("mode", "other_mode"), model.score_covariance
-        if record.history is not None:
-            detail["loss_history"] = "epoch", record.history
-        root.attrs = {
-            "n_samples": model.n_samples,
-            "n_dropped_samples": model.n_dropped,
-            "n_filled_values": record.n_filled,
-            "sum_of_weights": model.weight,
-            "total_variance": model.total_variance,
-            "rotation": record.rotation,
-        }
+    features = record.features
+    stems = [_name(stem, v, features) for stem in _PER_FEATURE for v in features.variables]
+    grid = xr.Dataset(
+        {v.name: (tuple(v.sizes), np.broadcast_to(0, v.shape)) for v in features.variables},
+        None if features.coords is None else features.coords.coords,
+    )
+    renamed = clashes(grid, (*stems, *_PER_MODE, *PER_SAMPLE))
+    root = _results(record, grid, renamed)
+    root.attrs = _facts(record)
+    detail = _detail(record)
+    detail.attrs["features"] = _describe(features) | {"renamed": renamed}
+    groups = {"": root if per_sample is None else _beside(root, per_sample), "model": detail}
+    if record.summary is not None:
+        groups["summary"] = _of_summary(record.summary, record.seen)
+    return groups
+
+
+def _results(record: Record, grid: xr.Dataset, renamed: Mapping[str, str]) -> xr.Dataset:
+    """The fitted attributes, as xarray users see them."""
+    features, arrays = record.features, {}
+    coords = grid.rename(renamed).coords
+    if record.model is None:
+        return xr.Dataset(coords=coords)
+    for name in _PER_MODE:
+        arrays[name] = attributes.labelled(record, name).variable
+    for stem in _PER_FEATURE:
+        dataset = attributes.labelled(record, stem).rename(renamed)
+        for variable in features.variables:
+            arrays[_name(stem, variable, features)] = dataset.variables[variable.name]
+    return xr.Dataset(arrays, coords).assign_coords(record.modes() | record.groups())
+
+
+def _facts(record: Record) -> dict[str, Any]:
+    options, model = record.options, record.model
     weights = options.weights if isinstance(options.weights, str | None) else "array"
     kept = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in _LOCAL}
-    root.attrs |= {
+    facts = {
         "options": kept | {"weights": weights},
         "solver": record.solver,
         "n_passes": record.n_passes,
     }
-    detail.attrs = {"input_eps": record.input_eps, "features": _describe(features)}
-    if per_sample is not None:
-        taken = set(root.variables) - {"mode"} | set(PER_SAMPLE)
-        same = [k for k in per_sample.coords if k in root.coords and not per_sample[k].dims]
-        per_sample = per_sample.drop_vars(same)
-        per_sample = per_sample.rename({k: f"{k}_label" for k in per_sample.coords if k in taken})
-        root = root.merge(per_sample, combine_attrs="override", compat="override", join="exact")
-    groups = {"": root, "model": detail}
-    if record.summary is not None:
-        groups["summary"] = _of_summary(record.summary, record.seen)
-    return groups
+    if model is None:
+        return facts
+    return facts | {
+        "n_samples": model.n_samples,
+        "n_dropped_samples": model.n_dropped,
+        "n_filled_values": record.n_filled,
+        "sum_of_weights": model.weight,
+        "total_variance": model.total_variance,
+        "rotation": record.rotation,
+    }
+
+
+def _detail(record: Record) -> xr.Dataset:
+    """What a model needs besides its fitted attributes."""
+    detail, model = xr.Dataset(attrs={"input_eps": record.input_eps}), record.model
+    if record.weights is not None:
+        detail["weights"] = "feature", record.weights
+    if model is None:
+        return detail
+    detail["groups"], detail["spread"] = ("group", model.groups), ("feature", model.spread)
+    if not model.center:
+        detail["mean"] = ("group", "feature"), model.mean
+    if model.score_covariance is not None:
+        detail["score_covariance"] = ("mode", "other_mode"), model.score_covariance
+    if record.history is not None:
+        detail["loss_history"] = "epoch", record.history
+    return detail
+
+
+def _beside(root: xr.Dataset, per_sample: xr.Dataset) -> xr.Dataset:
+    mappings = [k for k, v in per_sample.coords.items() if k in root.coords and not v.dims]
+    taken = {*root.variables, *root.dims} - {"mode"}
+    per_sample = clear_of(per_sample.drop_vars(mappings), taken)
+    return root.merge(per_sample, combine_attrs="override", compat="override", join="exact")
 
 
 def from_groups(groups: Sequence[xr.Dataset | None], path: str) -> Record:
@@ -137,7 +168,13 @@ def _features(description: Mapping[str, Any], root: xr.Dataset) -> Features:
     )
     coords = None
     if (names := description["coords"]) is not None:
-        stored = {name: root.variables[name] for name in names if name in root.variables}
+        renamed = description.get("renamed", {})
+        original = {new: old for old, new in renamed.items()}
+        stored = {}
+        for name in names:
+            if (found := root.variables.get(renamed.get(name, name))) is not None:
+                dims = [original.get(dim, dim) for dim in found.dims]
+                stored[name] = xr.Variable(dims, found.values, found.attrs)
         coords = xr.Dataset(coords=stored, attrs=description["attrs"]).set_index(
             description["stacked"]
         )
@@ -146,7 +183,9 @@ def _features(description: Mapping[str, Any], root: xr.Dataset) -> Features:
 
 def _model(root: xr.Dataset, detail: xr.Dataset, features: Features, options: Options) -> Model:
     components, offset, scale = (
-        features.flatten({v.name: root[_name(stem, v, features)] for v in features.variables})
+        features.flatten(
+            {v.name: root[_name(stem, v, features)].values for v in features.variables}
+        )
         for stem in _PER_FEATURE
     )
     present = ~np.isnan(scale)
