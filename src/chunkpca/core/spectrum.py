@@ -69,6 +69,8 @@ class Goal:
         cls, moments: Moments, recipe: Recipe, n_components: int | float | None, tol: float
     ) -> Goal:
         n_features = int(moments.present.sum())
+        if not (moments.n_used or moments.n_dropped):
+            raise InputError("There are no samples with a weight above zero. Give some a weight.")
         # One row of weight 2 is two samples.
         n_samples = moments.n_used + (moments.n_used == 1 and moments.weight >= 2)
         check_size(n_components, n_samples, n_features)
