@@ -107,6 +107,7 @@ def run(
     tick: Callable[[], None] = lambda: None,
     gather: bool = True,
     here: bool = False,
+    pool: Any = None,
 ) -> list[Any]:
     """Compute `keys`, calling `tick` as each of `ticks` finishes.
 
@@ -120,7 +121,7 @@ def run(
     if not here and (client := current_client()) is not None:
         return _run_on_cluster(client, graph, keys, ticks, tick, gather)
     get = (None if here else get_scheduler()) or dask.threaded.get
-    limit = {"num_workers": threads} if get is dask.threaded.get and threads else {}
+    limit = {"num_workers": threads, "pool": pool} if get is dask.threaded.get else {}
     with Callback(posttask=lambda key, *_: tick() if key in ticks else None):
         return list(get(graph, list(keys), **limit))
 
@@ -297,6 +298,7 @@ def for_each_block_together(
     from dask.core import flatten
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef
+    from dask.threaded import ContextAwareThreadPoolExecutor
 
     arrays = [array for array, _ in jobs]
     blocks = [list(flatten(array.__dask_keys__())) for array in arrays]
@@ -322,7 +324,9 @@ def for_each_block_together(
         keys = [(name, i, j) for j, i in due]
         for key, (j, i) in zip(keys, due, strict=True):
             graph[key] = Task(key, jobs[j][1], TaskRef(blocks[j][i]), DataNode(None, boxes[j][i]))
-        run(graph, keys, ticks=keys, tick=tick)
+        # Closing the pool waits for running tasks, so none writes after a failure is tidied up.
+        with ContextAwareThreadPoolExecutor(crew.threads) as pool:
+            run(graph, keys, ticks=keys, tick=tick, pool=pool)
 
 
 def graph_of(array: Any, keys: Sequence[Any]) -> Graph:
