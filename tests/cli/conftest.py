@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -22,23 +20,6 @@ def run(tmp_path, monkeypatch):
         return result
 
     return run
-
-
-@pytest.fixture
-def start(run):
-    """Start a command line as a process of its own."""
-    started = []
-
-    def start(words, **options):
-        command = [sys.executable, "-m", "chunkpca", *words.split()]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(command, **pipes | options))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
 
 
 @pytest.fixture

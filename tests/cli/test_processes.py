@@ -3,23 +3,25 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import dask
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import zarr
 from truth import reference
 
+from chunkpca import PCA
 from chunkpca.budget import budget
-from chunkpca.cli.cluster import cluster
+from chunkpca.cli import main
 from chunkpca.schedule import current_client, current_crew
-
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and terminals")
 
 
 def listening():
@@ -28,29 +30,28 @@ def listening():
     return {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
 
 
-def test_local_workers_keep_to_loopback_and_can_be_joined(run, read, field):
-    environment, before, whole = dict(os.environ), listening(), budget(None)
-    with cluster(2, None, quiet=True):
+def test_local_workers_keep_to_loopback_and_can_be_joined(run, read, field, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    environment, before, whole, fit = dict(os.environ), listening(), budget(None), PCA.fit
+
+    def inspecting_fit(*args, **options):
+        monkeypatch.setattr(PCA, "fit", fit)
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
         assert budget(None, current_crew()) == pytest.approx(whole / 2)
         assert current_crew().worker_memory is None
         client, name = current_client(), "MALLOC_TRIM_THRESHOLD_"
         assert set(client.run(os.getenv, name).values()) == {environment.get(name)}
-        client.write_scheduler_file("scheduler.json")
-        run("reduce field.zarr --scheduler scheduler.json -o s.parquet --model out.zarr")
+        client.write_scheduler_file("s.json")
+        run("reduce field.zarr --scheduler s.json -o s.parquet")
+        return fit(*args, **options)
+
+    monkeypatch.setattr(PCA, "fit", inspecting_fit)
+    assert run("reduce field.zarr --workers 2 -q -o out.zarr").output == ""
     assert dict(os.environ) == environment
+    assert not list(Path().glob("chunkpca-workers-*"))
     wanted, _ = reference(field.values.reshape(36, -1))
-    np.testing.assert_allclose(read("out.zarr").explained_variance, wanted)
-
-
-def test_workers_reduce_quietly(start, read, field, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
-    environment = os.environ | {"TMPDIR": str(scratch)}
-    process = start("reduce field.zarr -k 1 --workers 2 -q -o out.zarr", env=environment)
-    assert process.communicate(timeout=120) == ("", "")
-    wanted, _ = reference(field.values.reshape(36, -1))
-    np.testing.assert_allclose(read("out.zarr").scores.var(ddof=1), wanted[0])
-    assert not os.listdir(scratch)
+    np.testing.assert_allclose(read("out.zarr").scores.var("time", ddof=1), wanted)
+    np.testing.assert_allclose(pd.read_parquet("s.parquet").PC1.var(), wanted[0])
 
 
 def test_a_scheduler_that_is_not_there(run, x):
@@ -66,41 +67,49 @@ def test_a_scheduler_that_is_not_there(run, x):
     assert os.listdir() == ["x.npy"]
 
 
-@posix
-def test_a_terminal_gets_a_bar(start, field):
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals and terminals")
+def test_a_terminal_gets_a_bar_and_sigterm_leaves_no_litter(run):
     import pty
     import termios
 
+    values = np.random.default_rng(0).random((1 << 20, 8), np.float32)
+    zarr.create_array("x.zarr", data=values, chunks=(1 << 14, 8), compressors=None)
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
-    process = start("reduce field.zarr -o out.zarr", stderr=terminal)
-    os.close(terminal)
-    shown = b""
-    with open(screen, "rb", buffering=0) as file, suppress(OSError):
-        while more := file.read(4096):
-            shown += more
-    assert process.wait() == 0
-    assert b"\rwriting scores:   0%|" in shown
+    command = [sys.executable, "-m", "chunkpca", "reduce", "x.zarr", "-o", "s.zarr"]
+    with subprocess.Popen(command, stderr=terminal) as process, open(screen, "rb", 0) as file:
+        os.close(terminal)
+        shown = b""
+        while b"\rwriting scores:   0%|" not in shown:
+            shown += file.read(4096)
+        while not list(Path().glob(".s.zarr*/new/scores")):
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.terminate()
     assert b"\n" not in shown
-
-
-@posix
-def test_sigterm_leaves_no_litter(start):
-    values = np.random.default_rng(0).random((1 << 18, 8), np.float32)
-    zarr.create_array("x.zarr", data=values, chunks=(1 << 14, 8))
-    process = start("reduce x.zarr -o s.csv -q")
-    while not list(Path().glob(".s.csv*/file/*")):
-        assert process.poll() is None
-        time.sleep(0.002)
-    process.terminate()
-    assert process.communicate(timeout=60) == ("", "")
     assert process.returncode == 128 + signal.SIGTERM
     assert os.listdir() == ["x.zarr"]
 
 
-def test_two_updates_at_once_lose_neither(run, start, read, x):
+def test_two_updates_at_once_lose_neither(run, read, x):
     for i, batch in enumerate(np.split(x, 3)):
         np.save(f"{i}.npy", batch)
     run("fit 0.npy -o m.zarr")
-    assert [p.wait(120) for p in [start(f"update m.zarr {i}.npy") for i in (1, 2)]] == [0, 0]
+    commands = [["update", "m.zarr", f"{i}.npy", "-q"] for i in (1, 2)]
+    with ThreadPoolExecutor(2) as pool:
+        assert not any(pool.map(partial(main, standalone_mode=False), commands))
     np.testing.assert_allclose(read("m.zarr").explained_variance, reference(x)[0])
+
+
+def test_a_checkpoint_spares_the_second_fit(run, read, field, monkeypatch):
+    def gone(*_, **__):
+        raise OSError("The disk has gone.")
+
+    command = "reduce field.zarr -k 2 --checkpoint saved -o out.zarr"
+    with monkeypatch.context() as patch:
+        patch.setattr(PCA, "save", gone)
+        first = run(command, code=1).stderr
+    run(command, "--scale", code=2)
+    assert first.splitlines()[0].partition("] ")[2] not in run(command).stderr
+    wanted, _ = reference(field.values.reshape(36, -1))
+    np.testing.assert_allclose(read("out.zarr").scores.var("time", ddof=1), wanted[:2])

@@ -91,8 +91,12 @@ def _joined(scheduler: str) -> Any:
     seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     is_address = "://" in scheduler or re.fullmatch(r"[^/]+:\d+", scheduler)
     address = scheduler if is_address else _address_in(Path(scheduler), seconds)
-    tls = "DASK_DISTRIBUTED__COMM__TLS__CA_FILE, __TLS__CLIENT__CERT and __TLS__CLIENT__KEY"
-    if address.startswith("tls://") and not Security().get_connection_args("client")["ssl_context"]:
+    tls = "DASK_DISTRIBUTED__COMM__TLS__{CA_FILE,CLIENT__CERT,CLIENT__KEY}"
+    try:
+        certified = Security().get_connection_args("client")["ssl_context"] is not None
+    except OSError as error:
+        raise OptionError(f"A TLS file cannot be read ({error}). Check {tls}.") from None
+    if address.startswith("tls://") and not certified:
         raise OptionError(f"The scheduler at {address} needs a certificate. Set {tls}.")
     try:
         return Client(address, timeout=seconds)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -66,11 +67,16 @@ class Job:
     def running(self) -> Iterator[None]:
         flags = self.flags
         quiet = flags.get("quiet", True)
-        with (
-            cluster(flags.get("workers"), flags.get("scheduler"), quiet),
-            nullcontext() if quiet else progress(),
-        ):
-            yield
+        try:
+            with (
+                cluster(flags.get("workers"), flags.get("scheduler"), quiet),
+                nullcontext() if quiet else progress(),
+            ):
+                yield
+        except (SystemExit, KeyboardInterrupt, OSError):
+            if flags.get("workers") and flags.get("output") and not flags["checkpoint"]:
+                _remove_drafts(flags["output"])
+            raise
 
     def new_model(self) -> PCA:
         from chunkpca.options import Options
@@ -141,6 +147,16 @@ class Job:
         facts = {**facts, "time": f"{time.monotonic() - self.began:.1f} s"}
         sheet = Sheet(f"Wrote {' and '.join(written)}", facts)
         click.echo(safe("\n".join([sheet.text(), *notes])))
+
+
+def _remove_drafts(output: str) -> None:
+    """A worker may have written its last chunk after the draft around it was removed."""
+    from chunkpca.sources.zarr_stores import resolved
+    from chunkpca.store.disk import scratch
+
+    if not _is_url(output) and (target := Path(resolved(output))).parent.exists():
+        with suppress(OSError), scratch(target):
+            pass  # Opening a scratch folder removes those of dead runs.
 
 
 def _is_url(path: str) -> bool:

@@ -17,8 +17,8 @@ from chunkpca.planning.reading import MB
 from chunkpca.planning.rows import plan_rows
 from chunkpca.schedule import current_crew
 
-LATER_IMPORTS = 120 * MB
-"""SciPy, Dask's arrays and the writers, which planning does not load."""
+LATER_IMPORTS = 170 * MB
+"""SciPy, Dask's arrays, xarray and Arrow, which planning does not load."""
 SMALLEST_BUDGET = 128 * MB
 MARGIN = 1.2
 

@@ -38,6 +38,7 @@ def tables_of(dataset: xr.Dataset, as_text: bool) -> Iterator[Any]:
         if size >= TABLE_BYTES:
             yield pa.concat_tables(pending, promote_options="permissive")
             pending, size = [], 0
+            pa.default_memory_pool().release_unused()
         pending.append(table)
         size += table.nbytes
     yield pa.concat_tables(pending, promote_options="permissive")
@@ -65,6 +66,7 @@ def _pieces(dataset: xr.Dataset, as_text: bool) -> Iterator[Any]:
             for block in blocks:
                 columns += [pa.array(c, from_pandas=True) for c in _columns(block[rows])]
             yield pa.table(columns, names)
+        del blocks, block  # Before the next ones are computed.
 
 
 def _row_dims(dataset: xr.Dataset) -> list[str]:
