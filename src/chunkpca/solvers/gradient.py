@@ -11,19 +11,21 @@ from operator import add
 
 import numpy as np
 
-from chunkpca.core.block import Array, Block, double, squared
-from chunkpca.core.kernels.eigen import eigh
-from chunkpca.core.kernels.products import image, tiles_of
+from chunkpca.core.block import CACHED, Array, Block, double, squared
+from chunkpca.core.kernels.eigen import eigh, eigh_noise
+from chunkpca.core.kernels.products import tiles_of
 from chunkpca.core.spectrum import Spectrum
 from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.krylov import image_of
 from chunkpca.solvers.problem import Problem, Solution, survey
 
-ENOUGH = 5e-3
+ENOUGH = 1e-2
 """A relative residual this small puts a true variance within as much of the one found."""
 RATE = 4.0
 """A step is this over the variance that its vector has met so far, so it has no units."""
+HEAD_START = 0.05
+"""Epochs of variance that a vector has met before its first step, so that no row sweeps it away."""
 
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
@@ -34,39 +36,45 @@ def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
     prepare, count = problem.preparation(moments), goal.count(np.zeros(0))
     shape = min(plan.setting.width, goal.rank), plan.shape[1]
     start = np.random.default_rng(options.random_state).standard_normal(shape) * goal.live
-    vectors, met, losses = _straight(start.astype(double(problem.raw))), np.zeros(shape[0]), []
+    vectors, losses = _straight(start.astype(double(problem.raw))), []
 
     for epoch in range(options.max_iter + 1):
         images = passes.fold(f"Loss {epoch}", partial(image_of, vectors, False), add, prepare)
-        squares, turn = eigh(images @ vectors.conj().T)
+        # As shares of the total, whose squares can neither overflow nor vanish.
+        images = images / goal.total
+        shares, turn = eigh(images @ vectors.conj().T)
         vectors, images = turn @ vectors, turn @ images
-        residuals = np.linalg.norm(images - squares[:, None] * vectors, axis=1)[:count]
-        losses.append(max(goal.total - squares[:count].sum(), 0) / (moments.weight - 1))
-        if (
-            epoch == options.max_iter
-            or (residuals <= ENOUGH * squares[:count] + 1e-12 * squares[0]).all()
-        ):
+        residuals = np.linalg.norm(images - shares[:, None] * vectors, axis=1)[:count]
+        losses.append(max(1 - shares[:count].sum(), 0) * goal.total / (moments.weight - 1))
+        noise = 4 * eigh_noise(shape[1]) * shares[0]
+        if epoch == options.max_iter or (residuals <= ENOUGH * shares[:count] + noise).all():
             break
+        met = np.maximum(shares, noise)
         if options.batch_size is None:
-            vectors = _step(vectors, images, squares / RATE)
+            vectors = _step(vectors, images, met / RATE)
         else:
+            state = vectors, met * goal.total * (epoch + HEAD_START)
             descend = partial(_descend, options.batch_size)
-            met = np.maximum(met, 1e-3 * squares.mean())
-            vectors, met = passes.scan(f"Epoch {epoch + 1}", descend, (vectors, met), prepare)
-    spectrum = Spectrum(squares[:count], vectors[:count], residuals, np.zeros(count))
+            vectors, _ = passes.scan(f"Epoch {epoch + 1}", descend, state, prepare)
+    squares = np.where(shares > noise, shares, 0)[:count] * goal.total
+    spectrum = Spectrum(squares, vectors[:count], (residuals + noise) * goal.total, np.zeros(count))
     return Solution(moments, goal, spectrum, history=np.array(losses))
 
 
 def _descend(batch_size: int, state: tuple[Array, Array], block: Block) -> tuple[Array, Array]:
     vectors, met = state
-    for batch in tiles_of(block.values, batch_size):
-        met = met + squared(batch @ vectors.conj().T).sum(axis=0)
-        vectors = _step(vectors, image(vectors, batch), met)
+    # Sparse rows are made dense many batches at a time.
+    height = batch_size * max(CACHED // (batch_size * vectors.shape[1]), 1)
+    for tile in tiles_of(block.values, height):
+        for batch in tiles_of(tile, batch_size):
+            scores = batch @ vectors.conj().T
+            met = met + squared(scores).sum(axis=0)
+            vectors = _step(vectors, scores.conj().T @ batch, met)
     return vectors, met
 
 
 def _step(vectors: Array, gradient: Array, met: Array) -> Array:
-    return _straight(met[:, None] * vectors + RATE * gradient)
+    return _straight(vectors + RATE * gradient / met[:, None])
 
 
 def _straight(rows: Array) -> Array:
