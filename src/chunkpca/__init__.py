@@ -45,6 +45,8 @@ _HOMES = {"PCA": "estimator", "Plan": "planning.plan"} | dict.fromkeys(
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plots", "sklearn"):
+        return import_module(f"chunkpca.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'chunkpca' has no attribute {name!r}")
     return getattr(import_module(f"chunkpca.{_HOMES[name]}"), name)

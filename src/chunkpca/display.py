@@ -152,7 +152,7 @@ class Sheet:
 
     def html(self) -> str:
         def cell(tag: str, text: str, right: bool = False) -> str:
-            side = "right" if right else "left"
+            side = "right;white-space:nowrap" if right else "left"
             return f'<{tag} style="text-align:{side};{_STYLE}">{escape(text)}</{tag}>'
 
         facts = [cell("th", name) + cell("td", fact) for name, fact in self.facts.items()]
