@@ -89,12 +89,17 @@ def svd(x: Any, k: int | float | None = None, **options: Any) -> tuple[Any, Any,
     (array([4., 3.]), array([[0., 1.],
            [1., 0.]]))
     """
+    if fixed := sorted({"n_components", "center", "whiten"} & options.keys()):
+        raise OptionError(f"svd takes no {fixed[0]}. Use PCA for that.")
     pca = PCA(k, center=False, whiten=False, **options)
     scores = pca.fit_transform(x)
     values = pca._model().singular_values
     inverse = np.divide(1, values, out=np.zeros_like(values), where=values > 0)
     dtype = scores.dtypes.iloc[0] if hasattr(scores, "iloc") else scores.dtype
-    return (scores * inverse).astype(dtype), pca.singular_values_, pca.components_
+    left = (scores * inverse).astype(dtype)
+    if hasattr(left, "assign_attrs"):
+        left = left.rename("u").assign_attrs(units="1")
+    return left, pca.singular_values_, pca.components_
 
 
 def write(

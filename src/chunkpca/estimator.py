@@ -18,7 +18,7 @@ from chunkpca.labels.dims import clear_of
 from chunkpca.options import Missing, Options, Solver, memory_in_bytes
 from chunkpca.planning.plan import Plan
 from chunkpca.record import Record, no_units, own_units
-from chunkpca.sources.objects import Files, Pathlike, Scores, opened, paths_in
+from chunkpca.sources.objects import Pathlike, Scores, opened, paths_in
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 
 def _fitted(name: str, doc: str) -> Any:
     return property(lambda self: attributes.fitted(self._solved(), name), doc=doc)
+
+
+def _above(value: Any, bound: float) -> bool:
+    number = np.asarray(value)
+    return number.dtype.kind in "iuf" and not number.ndim and bool(bound < number < np.inf)
 
 
 class PCA:
@@ -210,11 +215,10 @@ class PCA:
 
         `modes`, counted from 1, chooses among them. So does selecting from labelled scores.
         """
-        record, paths = self._solved(), paths_in(scores)
-        source = Files(paths, ("scores",)) if paths else scores
-        data = opened(Scores(source), budget(self._memory()), None)
+        record = self._solved()
+        data = opened(Scores(scores), budget(self._memory()), None)
         samples, arrays = applying.reconstruct(record, data, self._memory(), modes)
-        samples = replace(samples, kind="array") if paths else samples
+        samples = replace(samples, kind="array") if paths_in(scores) else samples
         return applying.restored(record, samples, arrays, labelled=False)
 
     def reconstruction_error(self, X: Any) -> Any:
@@ -234,9 +238,10 @@ class PCA:
 
         Give `effective_samples` where neighbouring samples are not independent.
         """
-        if effective_samples is not None and not effective_samples > 0:
+        if not (effective_samples is None or _above(effective_samples, 0)):
             raise OptionError(f"effective_samples must be positive, not {effective_samples!r}.")
-        record, errors = self._solved(), self._model().north_errors(effective_samples)
+        count = None if effective_samples is None else float(effective_samples)
+        record, errors = self._solved(), self._model().north_errors(count)
         return record.features.wrap_modes(errors, "north_errors", record.units(2))
 
     def patterns(self, kind: PatternKind = "correlation") -> Any:
@@ -270,7 +275,7 @@ class PCA:
         count = len(model.variances) if n is None else n
         if not (isinstance(count, int | np.integer) and 1 <= count <= len(model.variances)):
             raise OptionError(f"n={n!r} is not a count of modes from 1 to {len(model.variances)}.")
-        if method not in get_args(rotation.Method) or not power >= 1:
+        if method not in get_args(rotation.Method) or not (_above(power, 1) or power == 1):
             raise OptionError('method must be "varimax" or "promax", and power at least 1.')
         model = rotation.rotated(model, int(count), method, power, normalize)
         options = replace(record.options, n_components=int(count), memory=self._memory())

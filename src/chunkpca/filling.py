@@ -10,8 +10,8 @@ import numpy as np
 
 from chunkpca.core.block import Array, Block, double
 from chunkpca.core.gaps import Factors, Filling, Tally
-from chunkpca.core.kernels.eigen import svd
 from chunkpca.core.model import Model
+from chunkpca.core.rotation import nearest_rotation
 from chunkpca.errors import AccuracyError
 from chunkpca.options import Options
 from chunkpca.passes import Passes
@@ -72,8 +72,8 @@ def iterate(
 
 def _turned_to(factors: Factors, target: Factors) -> Factors:
     """The same signal, with its loadings as near to the target's as a rotation brings them."""
-    left, _, right = svd(target.loadings @ factors.loadings.conj().T)
-    return replace(factors, loadings=(left @ right) @ factors.loadings)
+    turn = nearest_rotation(target.loadings @ factors.loadings.conj().T)
+    return replace(factors, loadings=turn @ factors.loadings)
 
 
 def _difference(one: Factors, other: Factors, model: Model) -> Array:

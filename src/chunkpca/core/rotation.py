@@ -14,7 +14,7 @@ from chunkpca.errors import AccuracyError, OptionError
 
 Method = Literal["varimax", "promax"]
 
-_SETTLED = 1e-8
+_SETTLED = 1e-10
 _MOST_STEPS = 20_000
 
 
@@ -41,7 +41,7 @@ def rotated(model: Model, count: int, method: Method, power: float, normalize: b
     variances = squared(mixing).sum(axis=1)
     order = np.argsort(-variances, kind="stable")
     mixing = mixing[order] / np.sqrt(variances[order])[:, None]
-    mixing *= phases(mixing @ model.components[:count], np.full(count, 100 * _SETTLED))[:, None]
+    mixing *= phases(mixing @ model.components[:count], np.full(count, 1e4 * _SETTLED))[:, None]
     standard = spread[:, None] * np.linalg.inv(mixing)
     return replace(
         model,
@@ -53,26 +53,38 @@ def rotated(model: Model, count: int, method: Method, power: float, normalize: b
 
 
 def _varimax(loadings: Array) -> Array:
-    turn = np.eye(loadings.shape[1], dtype=loadings.dtype)
-    floor = 1e-13 * squared(loadings).sum(axis=1).dot(squared(loadings).sum(axis=1))
+    """The climb starts as R's does, to reach the same maximum, and gains momentum near the top."""
+    previous = turn = np.eye(loadings.shape[1], dtype=loadings.dtype)
+    floor, run, near = 1e-13 * (squared(loadings).sum(axis=1) ** 2).sum(), 0, False
     for _ in range(_MOST_STEPS):
         turned = loadings @ turn
         power = squared(turned)
-        power -= power.mean(axis=0)
-        turned *= power
-        gradient = loadings.conj().T @ turned
+        gradient = loadings.conj().T @ (turned * (power - power.mean(axis=0)))
         # At a stationary point the gradient, seen from the current axes, is Hermitian.
         slope = turn.conj().T @ gradient
-        if abs(slope - slope.conj().T).max() <= _SETTLED * abs(slope).max() + floor:
-            if (pair := _saddle(loadings @ turn, floor)) is None:
+        # Each pair of axes is judged by its own size, or weak modes would never be placed.
+        tilt, sizes = abs(slope - slope.conj().T), abs(slope.diagonal())
+        if (tilt <= _SETTLED * (sizes + sizes[:, None]) + floor).all():
+            if (pair := _saddle(turned, floor)) is None:
                 return turn
             turn[:, pair] = turn[:, pair] @ np.array([[1, -1], [1, 1]]) / np.sqrt(2)
+            previous, run, near = turn, 0, False
             continue
         # A shift to positive definite keeps the plain step from jumping between two rotations.
         lowest = np.linalg.eigvalsh(slope + slope.conj().T)[0] / 2
-        left, _, right = svd(gradient + (abs(lowest) + max(-lowest, 0)) * turn)
-        turn = left @ right
+        latest = nearest_rotation(gradient + (abs(lowest) + max(-lowest, 0)) * turn)
+        near = near or tilt.max() < 1e-2 * abs(slope).max()
+        if near:
+            # A whole step may overshoot, and momentum would make that grow. Half a step cannot.
+            latest = nearest_rotation(latest + turn)
+            run = run + 1 if np.vdot(latest - turn, latest - previous).real > 0 else 0
+        turn, previous = nearest_rotation(latest + run / (run + 3) * (latest - previous)), latest
     raise AccuracyError(f"Varimax did not settle in {_MOST_STEPS} steps. Rotate fewer modes.")
+
+
+def nearest_rotation(matrix: Array) -> Array:
+    left, _, right = svd(matrix)
+    return np.asarray(left @ right)
 
 
 def _saddle(loadings: Array, floor: float) -> list[int] | None:

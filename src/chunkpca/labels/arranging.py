@@ -60,11 +60,8 @@ def _unlabelled(data: Data, sample_axes: tuple[int, ...]) -> Arranged:
 
 
 def _labelled(data: Data, labels: xr.Dataset, dims: tuple[str, ...]) -> Arranged:
-    names = [name for name in data.arrays if set(dims) <= set(labels.variables[name].dims)]
-    if not names:
-        raise InputError(f"No variable has all of the sample dimensions {list(dims)}.")
     variables, fields = [], []
-    for name in names:
+    for name in _sampled(data, labels, dims):
         source = labels.variables[name]
         own = tuple(map(str, source.dims))
         sizes = {dim: source.sizes[dim] for dim in own if dim not in dims}
@@ -86,6 +83,20 @@ def _labelled(data: Data, labels: xr.Dataset, dims: tuple[str, ...]) -> Arranged
     coords.attrs = dict(labels.attrs) if data.kind == "dataset" else {}
     features = Features(data.kind, tuple(variables), dims, coords, labels.encoding.get("columns"))
     return Arranged(matrix, Samples.of(data, dims, matrix.sample_shape), features)
+
+
+def _sampled(data: Data, labels: xr.Dataset, dims: tuple[str, ...]) -> list[str]:
+    """The variables that differ from sample to sample. Others, such as a depth, are no data."""
+    lacks = {n: [dim for dim in dims if dim not in labels.variables[n].dims] for n in data.arrays}
+    for name, lacking in lacks.items():
+        if 0 < len(lacking) < len(dims):
+            raise InputError(
+                f"The variable {name!r} lacks the sample dimension {lacking[0]!r}. Leave it out, "
+                "or broadcast it."
+            )
+    if all(lacks.values()):
+        raise InputError(f"No variable has the sample dimensions {list(dims)}.")
+    return [name for name, lacking in lacks.items() if not lacking]
 
 
 def _feature_coords(labels: xr.Dataset, variables: Sequence[Variable]) -> xr.Dataset:

@@ -46,7 +46,6 @@ def _data_variables(dataset: xr.Dataset) -> list[Any]:
         name
         for name, variable in dataset.data_vars.items()
         if variable.dtype.kind in "biufc"
-        and variable.ndim
         and name not in described
         and not str(name).endswith(("_bnds", "_bounds"))
     ]

@@ -62,10 +62,21 @@ class Scores:
 
     source: Any
 
+    def chosen(self) -> Any:
+        """The scores among a store's results, or one mode's column as a frame."""
+        source = Files(paths) if (paths := paths_in(self.source)) else self.source
+        if isinstance(source, Files):
+            return replace(source, variables=source.variables or ("scores",))
+        if _is_a(source, "xarray", "Dataset") and "scores" in source:
+            return source["scores"]
+        if _is_a(source, "pandas", "Series") and source.index.name != "mode":
+            return source.to_frame().rename_axis(columns="mode")
+        return source
+
 
 def _opened(source: Any, memory: int, sample_dims: Sequence[str | int] | None) -> Data:
     if isinstance(source, Scores):
-        source = source.source
+        source = source.chosen()
     if isinstance(source, Data):
         return source
     if paths := paths_in(source):
