@@ -13,6 +13,8 @@ from typing import Any
 from uuid import uuid4
 
 from zarr.abc.store import Store
+from zarr.core.sync import sync
+from zarr.storage import LocalStore
 
 from chunkpca.errors import StoreError, require
 from chunkpca.sources.zarr_stores import store_at
@@ -95,7 +97,8 @@ class Folder:
             if not progress:
                 for file in _files(new):
                     file.unlink()
-            store = store_at(str(new), None, read_only=False)
+            # Opened here, because two threads that open it on their first write can collide.
+            store = sync(LocalStore.open(new))
             yield Staging(store, progress, save, partial(_check_visible, str(new)), commit)
 
 
