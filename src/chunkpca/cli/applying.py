@@ -82,7 +82,7 @@ def restore(model: str, scores: str, **flags: Any) -> None:
     if is_table(scores):
         files = job.files([scores], columns=list(map(score_column, record.modes()["mode"])))
     else:
-        files = job.files([scores], variable="scores")
+        files = job.files([scores])
     with job.running():
         data = _open(Scores(files), pca)
         samples, arrays = applying.reconstruct(record, data, pca._memory(), modes)
