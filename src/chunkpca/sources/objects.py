@@ -65,8 +65,9 @@ class Scores:
     def chosen(self) -> Any:
         """The scores among a store's results, or one mode's column as a frame."""
         source = Files(paths) if (paths := paths_in(self.source)) else self.source
-        if isinstance(source, Files) and not source.columns:
-            return replace(source, variables=source.variables or ("scores",))
+        if isinstance(source, Files):
+            decided = source.variables or source.columns
+            return source if decided else replace(source, variables=("scores",))
         if _is_a(source, "xarray", "Dataset") and "scores" in source:
             return source["scores"]
         if _is_a(source, "pandas", "Series") and source.index.name != "mode":
