@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,33 @@ def means(passes: Passes) -> tuple[Filling, int]:
 
 
 def _tally_of_strip(block: Block) -> tuple[Any, Array]:
-    return ((block.columns, Tally.of_block(block)),), ~np.isnan(block.values).all(axis=1)
+    return ((block.columns, Tally.of_block(block)),), _has_values(block)
+
+
+def _has_values(block: Block) -> Array:
+    return np.asarray(~np.isnan(block.values).all(axis=1))
 
 
 def _beside(one: tuple[Any, Array], other: tuple[Any, Array]) -> tuple[Any, Array]:
     return one[0] + other[0], one[1] | other[1]
+
+
+def for_strips(fill: Filling, passes: Passes) -> Filling:
+    """With what strips of features cannot tell about their samples, from one pass if need be."""
+    if fill.used is not None:
+        return fill
+    used, *equations = passes.fold("Gaps", partial(_evidence, fill), _summed)
+    scores = None if fill.low_rank is None else fill.low_rank.scores(*equations)
+    return replace(fill, used=used, scores=scores)
+
+
+def _evidence(fill: Filling, block: Block) -> tuple[Array, ...]:
+    equations = () if fill.low_rank is None else fill.low_rank.equations(block, fill.groups)
+    return _has_values(block), *equations
+
+
+def _summed(one: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(np.add, one, other))
 
 
 def iterate(
@@ -57,10 +80,7 @@ def iterate(
         used, previous = (replace(f, loadings=f.loadings * units) for f in (used, previous))
         latest = _turned_to(Factors.of(model, n_filled), used)
         step = _difference(latest, used, model)
-        noise = latest.noise * np.count_nonzero(model.spread * model.factor)
-        # Where there is no noise, the solvers' own accuracy is the limit.
-        floor = (10 * options.tol) ** 2 * model.total_variance
-        if np.vdot(step, step).real <= max(SETTLED**2 * noise, floor):
+        if np.vdot(step, step).real <= _negligible(latest, model, options.tol):
             return model
         run = 0 if np.vdot(step, _difference(latest, previous, model)).real < 0 else run + 1
         used, previous = _beyond(previous, latest, run / (run + 3)), latest
@@ -68,6 +88,15 @@ def iterate(
         f"The filled values did not settle in {options.max_iter} rounds. Ask for fewer "
         "components, since those that only fit noise settle slowly, or raise max_iter."
     )
+
+
+def _negligible(factors: Factors, model: Model, tol: float) -> float:
+    """A squared step that is lost in the noise or, where there is none, in the solver's error."""
+    noise = factors.noise * np.count_nonzero(model.spread * model.factor)
+    # The noise is a difference of variances, so their errors keep its root from standing still.
+    doubt = model.error @ model.variances + 1e-13 * model.total_variance
+    jitter = doubt * (doubt / (noise + doubt)) if doubt else 0
+    return float(max(SETTLED**2 * noise, (10 * tol) ** 2 * model.total_variance, jitter))
 
 
 def _turned_to(factors: Factors, target: Factors) -> Factors:

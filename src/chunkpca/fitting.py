@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from chunkpca.passes import Journal, Passes
 from chunkpca.planning.plan import Demand, Plan, plan_fit
 from chunkpca.solvers import covariance, gradient, gram, krylov, sketch, tsqr
 from chunkpca.solvers.problem import FellShort, Problem, Solution, Summary
+
+T = TypeVar("T")
 
 SOLVERS: dict[str, Callable[[Passes, Plan, Problem], Solution]] = {
     "covariance": covariance.solve,
@@ -59,10 +62,7 @@ class Fit:
         options = self.demand.options
         if options.missing == "drop":
             return self._solve(None, None)
-        passes = self._passes(None, held=0)
-        means, n_values = filling.means(passes)
-        self.n_passes += passes.count
-        del passes
+        means, n_values = self._raw_pass(filling.means)
         outcome = self._solve(means, None)
         n_filled = outcome.model.n_samples * int(outcome.model.present.sum()) - n_values
         if n_filled and options.missing == "iterate":
@@ -84,6 +84,12 @@ class Fit:
         tiling = replace(self.plan.tiling, **changes)
         return Passes(self.matrix, tiling, self.demand.crew, self.journal, fill)
 
+    def _raw_pass(self, read: Callable[[Passes], T]) -> T:
+        passes = self._passes(None, held=0)
+        found = read(passes)
+        self.n_passes += passes.count
+        return found
+
     def _problem(self, fill: Filling | None, start: Array | None) -> Problem:
         raw = double(self.matrix.dtype) if fill else self.matrix.dtype
         return Problem(self.demand.options, self.recipe, raw, start, self._patience())
@@ -99,6 +105,8 @@ class Fit:
     def _solve(self, fill: Filling | None, start: Array | None) -> Outcome:
         spent: set[str] = set()
         while True:
+            if fill is not None and self.plan.tiling.across:
+                fill = self._raw_pass(partial(filling.for_strips, fill))
             passes, plan = self._passes(fill), self.plan
             try:
                 solution = SOLVERS[plan.solver](passes, plan, self._problem(fill, start))

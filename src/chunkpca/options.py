@@ -50,7 +50,7 @@ class Options:
             raise OptionError(
                 f"{which} needs a count of components. Give n_components (-k) as one."
             )
-        if self.missing == "iterate" and self.solver in ("gram", "sketch", "gradient"):
+        if self.missing == "iterate" and self.solver in ("sketch", "gradient"):
             raise OptionError(
                 f'missing="iterate" does not work with solver="{self.solver}". '
                 "Leave the solver to be chosen."

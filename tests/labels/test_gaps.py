@@ -45,11 +45,8 @@ def filled_by_numpy(x, k, rounds):
 
 
 @pytest.mark.parametrize("chunks", [None, {"time": 70, "lat": 3, "lon": 3}])
-@pytest.mark.parametrize(
-    ("missing", "solver"),
-    [("mean", "gram")]
-    + [(m, s) for m in ("mean", "iterate") for s in ("covariance", "tsqr", "krylov")],
-)
+@pytest.mark.parametrize("missing", ["mean", "iterate"])
+@pytest.mark.parametrize("solver", ["covariance", "tsqr", "gram", "krylov"])
 def test_filling_agrees_with_numpy(missing, solver, chunks):
     x = gappy_field()
     prepared = filled_by_numpy(flat(x), 2, 20 * (missing == "iterate"))
@@ -65,7 +62,7 @@ def test_filling_agrees_with_numpy(missing, solver, chunks):
 
 @pytest.mark.parametrize("level", [0.1, 0])
 @pytest.mark.parametrize("k", [5, 12])
-@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
 def test_iterate_recovers_hidden_values_to_the_noise(solver, k, level):
     truth = 1e4 + noise(300, 5) @ noise(5, 80)
     x = hidden(truth + level * noise(300, 80))
@@ -75,9 +72,10 @@ def test_iterate_recovers_hidden_values_to_the_noise(solver, k, level):
 
 
 @pytest.mark.parametrize("center", [True, False])
-def test_iterate_recovers_complex_values(center):
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+def test_iterate_recovers_complex_values(solver, center):
     truth = (noise(90, 2) + 1j * noise(90, 2, seed=1)) @ (noise(2, 20) + 1j * noise(2, 20, seed=1))
-    pca = PCA(2, missing="iterate", center=center).fit(x := hidden(truth))
+    pca = PCA(2, missing="iterate", center=center, solver=solver).fit(x := hidden(truth))
     for model in pca, pca.rotate(method="promax"):
         np.testing.assert_allclose(model.inverse_transform(model.transform(x)), truth, atol=1e-3)
 
@@ -99,6 +97,18 @@ def test_iterate_copes_with_constants_and_all_the_modes(k):
     pca = PCA(k, missing="iterate", scale=True).fit(x)
     assert pca.total_variance_ == pytest.approx(2)
     assert PCA(1, missing="iterate").fit(x[:, 2:]).total_variance_ == 0
+
+
+@pytest.mark.parametrize("missing", ["mean", "iterate"])
+def test_strips_of_features_are_filled_as_whole_samples_are(missing):
+    x = hidden(noise(30, 3) @ noise(3, 60_000) + noise(30, 60_000))
+    x[4], x[7, :35_000], x[:, 9] = np.nan, np.nan, np.nan
+    by_strips = PCA(3, missing=missing, solver="gram", memory="90MB")
+    lazy = da.from_array(x, (30, 10_000))
+    assert by_strips.plan(lazy).tiling.length < 35_000
+    wanted = PCA(3, missing=missing, solver="tsqr").fit(x).explained_variance_
+    np.testing.assert_allclose(by_strips.fit(lazy).explained_variance_, wanted, rtol=1e-6)
+    assert by_strips.n_samples_ == 29
 
 
 def test_gaps_are_refused_by_default_with_the_choices():

@@ -6,7 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chunkpca.core.block import CACHED, Array, Block, by_group, double, group_rows, runs, squared
+from chunkpca.core.block import (
+    CACHED,
+    Array,
+    Block,
+    Index,
+    by_group,
+    double,
+    group_rows,
+    runs,
+    squared,
+)
 from chunkpca.core.kernels.eigen import svd
 from chunkpca.core.model import Model
 
@@ -148,6 +158,31 @@ class LowRank:
             direction = residual + keep * direction
         return np.asarray(offset + (scores @ basis) * self.inverse_factor)
 
+    def equations(self, block: Block, groups: Array) -> tuple[Array, Array]:
+        """What a strip of features adds to the two sides of each sample's normal equations."""
+        (height, width), count = block.values.shape, len(self.components)
+        columns = np.arange(len(self.factor))[block.columns]
+        codes, dtype = group_rows(groups, block.groups), double(block.values.dtype)
+        left, right = np.zeros((height, count**2), dtype), np.zeros((height, count), dtype)
+        for some in runs(width, max(4 * CACHED // max(height, count**2), 16)):
+            own = columns[some]
+            tile = (block.values[:, some] - self.offset[:, own][codes]) * self.factor[own]
+            there, basis = np.isfinite(tile), self.components[:, own]
+            left += there @ (basis[:, None] * basis.conj()).reshape(count**2, len(own)).T
+            right += np.where(there, tile, 0) @ basis.conj().T
+        return left.reshape(height, count, count), right
+
+    def scores(self, left: Array, right: Array) -> Array:
+        """The solutions of the summed `equations`."""
+        unit = 1 / np.sqrt(1 + self.ridge)
+        left = (left + np.diag(self.ridge)) * unit * unit[:, None]
+        inverse = np.linalg.pinv(left, 1e-12, hermitian=True)
+        return np.asarray(np.einsum("na,nab->nb", right * unit, inverse) * unit)
+
+    def rebuilt(self, scores: Array, columns: Index, codes: Array | int) -> Array:
+        signal = (scores @ self.components[:, columns]) * self.inverse_factor[columns]
+        return np.asarray(self.offset[:, columns][codes] + signal)
+
 
 @dataclass(frozen=True)
 class Filling:
@@ -159,6 +194,8 @@ class Filling:
     used: Array | None = None
     """Which samples have any value, for blocks that cannot tell because they lack features."""
     low_rank: LowRank | None = None
+    scores: Array | None = None
+    """Each sample's scores under `low_rank`, for the same blocks."""
 
     @classmethod
     def of(cls, model: Model, factors: Factors | None = None) -> Filling:
@@ -172,16 +209,19 @@ class Filling:
         values = block.values.astype(double(block.values.dtype), order="C")
         mean = self.mean[:, block.columns]
         present = ~np.isnan(mean[0])
+        used, scores = (None if v is None else v[block.rows] for v in (self.used, self.scores))
         for rows in runs(len(values), max(4 * CACHED // values.shape[1], 16)):
             tile = values[rows]
             gaps = np.isnan(tile)
             wanted = gaps & present
             if not wanted.any():
                 continue
-            used = (present > gaps).any(axis=1) if self.used is None else self.used[rows]
+            filled = (present > gaps).any(axis=1) if used is None else used[rows]
             codes = group_rows(self.groups, block.groups, rows)
             fill = mean[codes]
-            if self.low_rank is not None:
+            if self.low_rank is not None and scores is not None:
+                fill = self.low_rank.rebuilt(scores[rows], block.columns, codes)
+            elif self.low_rank is not None:
                 fill = self.low_rank.guess(tile, gaps | ~present, codes)
-            np.copyto(tile, fill, where=wanted & used[:, None])
+            np.copyto(tile, fill, where=wanted & filled[:, None])
         return replace(block, values=values, owned=True)

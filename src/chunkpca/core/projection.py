@@ -151,7 +151,7 @@ class Projection:
         columns = np.arange(len(self.matrix))[block.columns]
         share.first_gap[rows] = columns[gaps.argmax(axis=1)]
         groups = None if block.groups is None else block.groups[rows]
-        part = Block(values, rows, block.columns, groups=groups)
+        part = Block(values, slice(0, len(rows)), block.columns, groups=groups)
         if self.filling is not None:
             part = replace(self.filling, used=np.ones(len(rows), bool))(part)
         tile = np.asarray(replace(centre, holes=True).whole(part))

@@ -130,8 +130,8 @@ def _methods(matrix: Matrix, demand: Demand) -> Iterator[tuple[str, Reading]]:
     for solver in solvers:
         if solver != "gram":
             yield solver, along
-        whole_samples = demand.options.missing == "iterate"
-        if solver in ("gram", "krylov") and not whole_samples:
+        # Rounds of filling start from the last components, which helps Krylov only along rows.
+        if solver == "gram" or (solver == "krylov" and demand.options.missing != "iterate"):
             yield solver, Reading.of(matrix, True)
 
 
@@ -218,7 +218,8 @@ def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Dem
         # Nobody knows yet how many components a share takes, so any number must be allowed for.
         peak = min(peak + 8 * min(shape) * shape[1] * r.wide, demand.memory)
     rounds = {"drop": 1, "mean": 1, "iterate": ITERATIONS}[missing]
-    passes = (cost.sweeps * rounds + (missing != "drop")) * tiling.reads
+    sweeps = cost.sweeps + (r.across and missing == "iterate")
+    passes = (sweeps * rounds + (missing != "drop")) * tiling.reads
     return Plan(
         solver,
         passes,
@@ -251,4 +252,5 @@ def _peak(r: Reading, tiling: Tiling, setting: Setting, cost: Cost, demand: Dema
     fixed = BASE + THREAD * max(tiling.threads, tiling.blas_threads) + demand.other_bytes
     if demand.options.missing == "iterate":
         fixed += 3 * model  # Earlier rounds' loadings, from which the next is extrapolated.
+        fixed += r.across * (2 * tiling.threads + 6) * n * setting.components**2 * r.wide
     return fixed + moments + max(during, after)
