@@ -51,6 +51,12 @@ def larger_than_memory(out):
     assert "Scores on disk: (1000000, 3)" in out
 
 
+def eof_analysis(out):
+    assert abs(numbers(r"true index: (-?[\d.]+)", out)[0]) > 0.95
+    error, noise = numbers(r"([\d.]+) K", out.splitlines()[-1])
+    assert error < 1.2 * noise
+
+
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.stem)
 def test_example(script, tmp_path):
     done = subprocess.run(
@@ -64,7 +70,7 @@ def test_example(script, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr
-    assert done.stdout
-    assert any(picture.stat().st_size > 5000 for picture in tmp_path.glob("*.png"))
-    if check := globals().get(script.stem):
-        check(done.stdout)
+    for picture in re.findall(r'savefig\("(.+?)"', script.read_text("utf-8")):
+        assert (tmp_path / picture).stat().st_size > 5000
+    assert script.stem in globals(), "Add a function that checks what this example prints."
+    globals()[script.stem](done.stdout)

@@ -142,20 +142,20 @@ def biplot(
     reach = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1).max() / 2
     tips = loadings[shown] * (0.8 * reach / (lengths.max() or 1))
     places = _apart(tips * 1.04, 0.075 * reach, 0.6 * reach)
-    for feature, tip, place in zip(shown, tips, places, strict=True):
+    names = [canvas.text(record.features.name(feature), 20) for feature in shown]
+    for name, tip, place in zip(names, tips, places, strict=True):
         arrow = {"arrowstyle": "-|>", "color": "0.15", "lw": 1, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", tip, (0, 0), arrowprops=arrow)
         ax.plot(*np.transpose([tip, place]), color="0.5", lw=0.5, ls=":")
         ax.text(
             *place,
-            canvas.text(record.features.name(feature), 20),
+            name,
             ha="left" if tip[0] >= 0 else "right",
             va="center",
             fontsize="small",
             path_effects=[withStroke(linewidth=2.5, foreground="white")],
         )
-    room = np.where(tips[:, :1] >= 0, 1, -1) * [0.75 * reach, 0]
-    ax.update_datalim(places + room)
+        ax.update_datalim([place + np.copysign([0.045 * reach * len(name), 0], tip)])
     ax.autoscale()
     # Angles mean nothing unless both axes have one scale.
     ax.set_aspect("equal", "datalim")

@@ -140,7 +140,8 @@ class Palette:
             else:
                 bar.ax.ticklabel_format(useOffset=False)
             return
-        entries = list(zip(map(text, self.classes), self._table, strict=False))
+        names = [text(label) or "(blank)" for label in self.classes]
+        entries = list(zip(names, self._table, strict=False))
         entries += [("other", self._table[-1])] * self.others
         ax.legend(
             [Line2D([], [], marker="o", ls="", color=colour) for _, colour in entries],
