@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Any
 
@@ -61,11 +61,11 @@ def _facts(batch: Batch, options: Options, recipe: Recipe) -> dict[str, str]:
 
 def _contents(values: Any, data: Data) -> Any:
     """A name says nothing of what an array now holds, so its files and its ends are looked at."""
-    if is_dask(values):
-        from chunkpca.store.guards import paths_read_by
+    from chunkpca.store.guards import listing, paths_read_by
 
+    if is_dask(values):
         ends = [values.blocks[(end,) * values.ndim].compute() for end in (0, -1)]
-        return values.name, ends, _listing({*data.paths, *paths_read_by([values])})
+        return values.name, ends, listing([*data.paths, *paths_read_by([values])])
     if not isinstance(values, Reader):
         return values
     if data.stamp and data.paths:
@@ -73,16 +73,4 @@ def _contents(values: Any, data: Data) -> Any:
     axes = list(zip(values.shape, values.chunks, strict=True))
     first = tuple(slice(0, sizes[0]) for _, sizes in axes)
     last = tuple(slice(n - sizes[-1], n) for n, sizes in axes)
-    return values.read(first), values.read(last), _listing(set(data.paths))
-
-
-def _listing(paths: set[str]) -> str:
-    """A digest of the sizes and times of all the local files at or under `paths`."""
-    found = []
-    for path in paths:
-        inside = (os.path.join(at, name) for at, _, names in os.walk(path) for name in names)
-        for file in inside if os.path.isdir(path) else [path]:
-            with suppress(OSError):
-                status = os.stat(file)
-                found.append(f"{file} {status.st_size} {status.st_mtime_ns}")
-    return digest(sorted(found))
+    return values.read(first), values.read(last), listing(data.paths)

@@ -8,11 +8,13 @@ import os
 import re
 import types
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import zarr
 
 from chunkpca.data import Reader
+from chunkpca.digest import digest
 from chunkpca.errors import StoreError
 from chunkpca.sources.zarr_marks import CONTENTS, FORMAT
 from chunkpca.sources.zarr_stores import is_url, location, resolved
@@ -82,6 +84,18 @@ def check_nothing_added(path: str, keys: Iterable[str], contents: Iterable[str])
         match = _KEY.fullmatch(key)
         if not (match and (match["node"] or match["array"]) in ours):
             raise not_ours(path, f"holds {key}, which chunkpca did not write")
+
+
+def listing(paths: Iterable[str]) -> str:
+    """A digest of the sizes and times of all the local files at or under `paths`."""
+    found = set()
+    for path in set(paths):
+        inside = (os.path.join(at, name) for at, _, names in os.walk(path) for name in names)
+        for file in inside if os.path.isdir(path) else [path]:
+            with suppress(OSError):
+                status = os.stat(file)
+                found.add(f"{file} {status.st_size} {status.st_mtime_ns}")
+    return digest(sorted(found))
 
 
 def paths_read_by(lazy: Iterable[Any]) -> Iterator[str]:

@@ -77,7 +77,9 @@ def write_groups(
     key = None
     if resume is not None:
         grids = [(n, v.shape, v.chunks, v.dtype.str) for n, (_, v) in lazy.items()]
-        key = hashlib.sha256(repr((resume, layout.contents, grids)).encode()).hexdigest()
+        # A Dask array keeps its name when the store behind it is rewritten.
+        stores = guards.listing(filter(os.path.isdir, read))
+        key = hashlib.sha256(repr((resume, layout.contents, grids, stores)).encode()).hexdigest()
     with _target(path, overwrite, storage_options).stage(layout.contents, key) as staging:
         with deferring_sigterm() if key else nullcontext():
             _stream(lazy, staging, saving=key is not None)
