@@ -19,3 +19,12 @@ def realdata():
 def references(realdata):
     """R's answers for the public data sets, by the name of the case."""
     return {case["name"]: case for case in json.loads((realdata / "references.json").read_text())}
+
+
+@pytest.fixture
+def small_panels(monkeypatch):
+    """Cut even small data into many panels, so that merges, gates and held panels are used."""
+    from chunkpca.planning import plan, reading
+
+    monkeypatch.setattr(reading, "LONGEST_PANEL", 24)
+    monkeypatch.setattr(plan, "THREADS_FROM", 0)

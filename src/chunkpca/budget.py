@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -64,6 +66,18 @@ def _machine_limit() -> int:
         process = psutil.Process()
         limits += [process.rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_RSS)]
     return int(min(limit for limit in limits if limit > 0))
+
+
+def give_back() -> None:
+    """Return freed memory to the system. glibc keeps it for the thread that used it, so the next
+    stage of a job would otherwise come on top of the last."""
+    if trim := getattr(_c_library(), "malloc_trim", None):
+        trim(0)
+
+
+@cache
+def _c_library() -> object:
+    return ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def in_words(size: float) -> str:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from chunkpca import filling
+from chunkpca.budget import give_back
 from chunkpca.core.block import Array, Block, double
 from chunkpca.core.gaps import Filling
 from chunkpca.core.model import Model
@@ -35,6 +36,7 @@ SOLVERS: dict[str, Callable[[Passes, Plan, Problem], Solution]] = {
     "sketch": sketch.solve,
     "gradient": gradient.solve,
 }
+WORTH_GIVING_BACK = 32 << 20
 EXACT = ("covariance", "tsqr", "gram", "krylov")
 
 
@@ -119,7 +121,10 @@ class Fit:
             finally:
                 self.n_passes += passes.count
                 del passes
+            give_back()
         model = model_of(solution, self.recipe, self.demand.options, input_eps(self.matrix))
+        if plan.peak_memory > WORTH_GIVING_BACK and not self.matrix.in_memory:
+            give_back()
         return Outcome(model, solution.summary, plan.solver, self.n_passes, 0, solution.history)
 
     def _escalate(self, short: FellShort, spent: set[str]) -> None:

@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
 from chunkpca import schedule
+from chunkpca.budget import give_back
 from chunkpca.core.block import Block, runs
 from chunkpca.data import Box
 from chunkpca.graphs import Builder, Chunks, Job, Needs
@@ -142,6 +143,7 @@ class Passes:
     def forget(self, growth: int) -> None:
         """Let go of the panels in memory, which will come back `growth` times as large."""
         self._held, self._held_as = {}, None
+        give_back()
         self.tiling = replace(self.tiling, held=self.tiling.held // growth)
 
     def _page(self, job: Job) -> Page | None:
@@ -231,6 +233,7 @@ class Passes:
         if slab is not self._slab[0]:
             self._slab = None, []
             if slab is not None:
+                give_back()
                 build = Builder("slab", Job(self._light, self.tiling, None), self._chunks)
                 boxes = [
                     (i, box)

@@ -58,6 +58,11 @@ class Lanczos:
     def waiting(self, count: int) -> Array:
         return self._basis[self.done : min(self.done + count, self.held)]
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether the multiplied vectors span everything, so that the Ritz pairs are exact."""
+        return self.done == self.held
+
     def has_room(self, count: int) -> bool:
         return len(self._basis) == self.dimension or self.held + count <= len(self._basis)
 

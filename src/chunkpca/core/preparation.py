@@ -100,7 +100,9 @@ class Preparation:
                 subtraction = double(dtype)
             high = (shift + remainder).astype(subtraction)
             low = (shift - high) + remainder
-            matters = (abs(low) > 16 * np.finfo(dtype).eps * spread).any()
+            # A mean's error is of second order, which only the tiny variances of doubles feel.
+            slack = 1 if dtype == double(dtype) else 16
+            matters = (abs(low) > slack * np.finfo(dtype).eps * spread).any()
         real = np.finfo(subtraction).dtype
         return cls(
             dtype,

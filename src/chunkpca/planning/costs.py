@@ -102,10 +102,10 @@ def tsqr(r: Reading, t: Tiling, s: Setting) -> Cost:
         sweeps=1,
         seconds=3 * r.lines * r.width * rank * DOUBLE * factorises + 5 * r.lines * r.width * TOUCH,
         final_seconds=rank**2 * r.width * DOUBLE + _eigh(rank, s.components, r.wide)[0],
-        task_bytes=(0 if waits else 4 * _tile(r, t) + 5 * rank * line) + _sparse_copy(r, t),
+        task_bytes=(0 if waits else 2 * _tile(r, t) + 4 * rank * line) + _sparse_copy(r, t),
         summary_bytes=line * (t.length if waits else r.width),
-        kept_bytes=stack * line * (4 if factorises else 1),
-        final_bytes=max(3 * rank * line + 6 * rank**2 * r.wide, 4 * stack * line * factorises),
+        kept_bytes=stack * line * (2.5 if factorises else 1),
+        final_bytes=max(3 * rank * line + 6 * rank**2 * r.wide, 3 * stack * line * factorises),
     )
 
 
@@ -137,10 +137,10 @@ def gram(r: Reading, t: Tiling, s: Setting) -> Cost:
         sweeps=2,
         seconds=_product(r, s.single) + 6 * _touches(r) + lifting + merging,
         final_seconds=seconds + 5 * r.lines * count**2 * DOUBLE,
-        task_bytes=strip + 1.5 * square,
+        task_bytes=1.1 * strip + 1.5 * square,
         summary_bytes=square,
         kept_bytes=lifted,
-        final_bytes=max(square + room, 4 * lifted + 6 * count**2 * r.wide),
+        final_bytes=max(square + room, 4.5 * lifted + 6 * count**2 * r.wide),
         held_cell=0 if r.in_memory else r.cell,
     )
 
@@ -161,8 +161,9 @@ def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
     lifted = r.across * s.components * r.lines * r.wide
     return Cost(
         sweeps=1 + steps + r.across,
-        seconds=steps * (step * (r.wide / 8) ** 2 + merging) + 4 * _touches(r),
-        final_seconds=steps * (5 * r.width * s.width * s.capacity * DOUBLE + seconds / 3),
+        seconds=(steps + r.across / 2) * (step * (r.wide / 8) ** 2 + merging) + 4 * _touches(r),
+        final_seconds=steps * (5 * r.width * s.width * s.capacity * DOUBLE + seconds / 3)
+        + r.across * 5 * r.lines * s.components**2 * DOUBLE,
         task_bytes=t.length * (r.width * cell * (not in_place) + 2 * s.width * narrow)
         + _sparse_copy(r, t)
         + block / 2,

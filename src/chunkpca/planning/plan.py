@@ -16,12 +16,14 @@ from chunkpca.planning.reading import MB, Reading
 from chunkpca.schedule import Crew
 from chunkpca.tiling import Tiling
 
-BASE = 8 * MB
+BASE = 5 * MB
 """Python objects, and code that is paged in."""
 THREAD = 5 * MB
 """A thread's stack, BLAS workspace and cache-sized tiles."""
 MERGEABLE_WIDTH = 2048
 """Up to this many features, a model that can be updated is worth some speed."""
+THREADS_FROM = 1 << 19
+"""Fewer values than this are one task."""
 SINGLE_FROM = 0.15
 """Seconds of arithmetic below which single precision gains too little."""
 ITERATIONS = 12
@@ -138,7 +140,7 @@ def _methods(matrix: Matrix, demand: Demand) -> Iterator[tuple[str, Reading]]:
 def _families(solver: str, reading: Reading, demand: Demand) -> Iterator[Iterator[Plan]]:
     """Runs of plans, each in order of rising time and falling memory."""
     crew = demand.crew
-    threads = crew.threads if reading.lines * reading.width > 1 << 19 or crew.remote else 1
+    threads = crew.threads if reading.lines * reading.width > THREADS_FROM or crew.remote else 1
     while threads:
         for cut in (reading.tilings, reading.slab_tilings)[: 1 + (reading.band > 1)]:
             for setting in _settings(solver, reading, demand):
@@ -174,7 +176,7 @@ def _settings(solver: str, r: Reading, demand: Demand) -> Iterator[Setting]:
             yield Setting(k, single)
     elif solver == "krylov":
         k = min(max(2 * demand.at_least, 64), most) if share else k
-        single = single and r.lines * r.width * (r.density or 1) > 1 << 22
+        single = single and k < most and r.lines * r.width * (r.density or 1) > 1 << 22
         # A sparse product gains nothing from a wider block, and narrow blocks converge in fewer.
         ideal = 16 if r.density is not None else min(-(-(k + SPARE) // 16) * 16, 256)
         for width, blocks in (ideal, 6), (ideal, 3), (max(ideal // 2, 8), 3), (8, 2):
@@ -189,7 +191,7 @@ def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Dem
     crew, missing = demand.crew, demand.options.missing
     cost = COSTS[solver](r, tiling, setting)
     peak = _peak(r, tiling, setting, cost, demand)
-    if solver == "covariance" and r.width <= MERGEABLE_WIDTH // 2:
+    if solver == "covariance" and r.width <= 512:
         # It may fall short, and its exact twin should then keep to the forecast.
         twin = _peak(r, tiling, setting, COSTS["tsqr"](r, tiling, setting), demand)
         peak = max(peak, min(twin, demand.memory))
@@ -249,7 +251,8 @@ def _peak(r: Reading, tiling: Tiling, setting: Setting, cost: Cost, demand: Dema
     slab = (tiling.slab or 0) * r.width * r.cell
     # What threads free stays in their own malloc arenas, out of the last step's reach.
     after = slab + min(during / 2, 64 * MB * tiling.threads) + max(cost.final_bytes, model)
-    fixed = BASE + THREAD * max(tiling.threads, tiling.blas_threads) + demand.other_bytes
+    threads = THREAD * max(tiling.threads, tiling.blas_threads)
+    fixed = BASE + min(threads, n * d * r.wide) + demand.other_bytes
     if demand.options.missing == "iterate":
         fixed += 3 * model  # Earlier rounds' loadings, from which the next is extrapolated.
         fixed += r.across * (2 * tiling.threads + 6) * n * setting.components**2 * r.wide

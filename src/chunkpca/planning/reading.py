@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from chunkpca.core.block import double
 from chunkpca.data import Reader, is_dask
-from chunkpca.matrix import Matrix
+from chunkpca.matrix import Field, Matrix
 from chunkpca.passes import GRAPH_CHUNKS, PIECE_CELLS
 from chunkpca.schedule import Crew
 from chunkpca.tiling import Tiling, band, leader
@@ -20,6 +21,8 @@ PANEL_BYTES = 16 * MB
 """Enough work to dwarf a task's own cost, and little enough to stay near the processor."""
 LONGEST_PANEL = 1 << 18
 CHUNKS_IN_PANEL = 256
+ARENA_BLOCK = 32 * MB
+"""glibc returns larger blocks to the system as soon as they are freed."""
 MOST_READS = 64
 """Of each chunk in one pass. A job that needs more is better given more memory."""
 
@@ -44,6 +47,9 @@ class Reading:
     copies: int
     """Of a panel, held while it is worked on."""
     overhead: float
+    at_once: float
+    pooled: bool
+    """Whether Dask reads through Zarr's own pool, each of whose threads keeps what it freed."""
     seconds_per_cell: float
 
     @classmethod
@@ -57,15 +63,7 @@ class Reading:
         chunked = [f.chunks for f in fields if f.chunks is not None]
         order = [f.sample_axes + f.feature_axes for f in fields]
         turned = any(len(axes) > 2 and axes != tuple(sorted(axes)) for axes in order)
-        converted = any(
-            f.chunks is None
-            and (
-                type(f.values) not in (np.ndarray, np.memmap)
-                or f.dtype != f.values.dtype
-                or (len(f.shape) > 2 and (across or not f.values.flags.c_contiguous))
-            )
-            for f in fields
-        )
+        converted = any(_is_copied(field, across) for field in fields)
         per_byte = max((r.seconds_per_byte for r in readers), default=1e-9 if lazy else 0)
         return cls(
             across=across,
@@ -82,6 +80,8 @@ class Reading:
             copies=bool(chunked) + converted + turned + (len(fields) > 1 and not across),
             # A Dask block is taken to need twice its own size while it is made.
             overhead=max((r.overhead for r in readers), default=2.0 if lazy else 0),
+            at_once=max((r.at_once or np.inf for r in readers), default=np.inf),
+            pooled=any(_reads_zarr(f.values) for f in fields if is_dask(f.values)),
             seconds_per_cell=per_byte * cell,
         )
 
@@ -125,6 +125,9 @@ class Reading:
         graph = 5000.0 * min(self.n_chunks, GRAPH_CHUNKS) * self.lazy + 100 * self.n_chunks
         graph += 1500 * self.lines / tiling.length
         chunk = self.chunk_cells * self.cell
+        if self.pooled and chunk <= ARENA_BLOCK:
+            idle = min(crew.threads + 4, 32, self.n_chunks) - makers
+            graph += max(idle, 0) * 2 * chunk
         if tiling.slab is not None:
             piece = max(chunk, min(PIECE_CELLS, self.lines * self.width) * self.cell)
             makers = min(makers, self.n_chunks)
@@ -134,7 +137,9 @@ class Reading:
         if self.lazy:
             joins = panel > chunk
             return graph + makers * (panel * (self.copies + joins) + self.overhead * chunk)
-        return graph + makers * (panel * self.copies + self.overhead * panel)
+        return graph + makers * (
+            panel * self.copies + self.overhead * min(panel, self.at_once * chunk)
+        )
 
     def seconds(self, tiling: Tiling) -> float:
         """Of one pass's reading, on one thread."""
@@ -142,3 +147,16 @@ class Reading:
         once = self.lines * self.width * self.seconds_per_cell + self.n_chunks * per_chunk
         joining = self.lines * self.width * self.cell * 2e-10 * (tiling.slab is not None)
         return once * tiling.reads + joining + 3e-4 * self.lines / tiling.length
+
+
+def _is_copied(field: Field, across: bool) -> bool:
+    """Whether a panel of an array in memory is more than a view of it."""
+    if field.chunks is not None:
+        return False
+    if type(field.values) not in (np.ndarray, np.memmap) or field.dtype != field.values.dtype:
+        return True
+    return len(field.shape) > 2 and (across or not field.values.flags.c_contiguous)
+
+
+def _reads_zarr(array: Any) -> bool:
+    return any("from-zarr" in name or "open_dataset" in name for name in array.dask.layers)

@@ -14,6 +14,8 @@ from chunkpca.tiling import Tiling
 
 RESULT_BYTES = 32 * MB
 """A comfortable block of a result, where the input's chunks leave the choice open."""
+WRITER = 32 * MB
+"""Left for the labels, buffers and code of whatever stores a lazy result."""
 
 
 def plan_rows(
@@ -24,9 +26,9 @@ def plan_rows(
     `separable` says that a sample's features may be taken a few at a time.
     """
     r = Reading.of(matrix, False)
-    fixed = BASE + model_bytes + r.in_memory * r.lines * row_bytes
-    smallest = float("inf")
-    for tiling, width in _choices(matrix, r, row_bytes, crew, separable):
+    fixed = BASE + model_bytes + (r.lines * row_bytes if r.in_memory else min(memory / 8, WRITER))
+    smallest, first = float("inf"), None
+    for tiling, width in _choices(matrix, r, row_bytes, memory, crew, separable):
         part = replace(r, width=width or r.width)
         read = part.bytes(replace(tiling, slab=None), crew)
         if tiling.slab is not None:
@@ -36,20 +38,28 @@ def plan_rows(
         tile = min(tiling.length * part.width, max(4 * CACHED, 256 * part.width)) * r.wide
         # A block of the result is copied and compressed on its way to a store.
         result = tiling.length * (row_bytes * (1 if r.in_memory else 4) + 24)
+        # Shares of the result wait to be added, and each sum is a new array.
+        read += (width is not None) * (tiling.threads + 2) * tiling.length * (row_bytes + 8)
         peak = fixed + read + tiling.threads * (THREAD + tile * (1 if separable else 5) + result)
-        if peak <= memory:
+        # Where there is a choice, leave room for whatever takes the result.
+        if peak <= memory * 0.6 and (tiling.slab is None or first is None):
             return tiling, width
         smallest = min(smallest, peak)
+        if first is None and peak <= memory:
+            first = tiling, width
+    if first is not None:
+        return first
     advice = "pass a Dask array, whose result is lazy" if r.in_memory else ""
     raise refusal(matrix, smallest, memory, advice)
 
 
 def _choices(
-    matrix: Matrix, r: Reading, row_bytes: int, crew: Crew, separable: bool
+    matrix: Matrix, r: Reading, row_bytes: int, memory: int, crew: Crew, separable: bool
 ) -> Iterator[tuple[Tiling, int | None]]:
     threads = crew.threads if r.lines * (r.width + row_bytes) > 1 << 19 else 1
     counts = [threads >> i for i in range(threads.bit_length())]
-    comfortable = max(RESULT_BYTES // row_bytes, 1)
+    # Scores may be lazy themselves, so a reconstruction leaves most of the budget to them.
+    comfortable = max(min(RESULT_BYTES, memory // (16 * threads)) // row_bytes, 1)
     grows = row_bytes > r.width * r.cell
     widths: list[int | None] = [None]
     if separable and not r.in_memory:

@@ -20,12 +20,15 @@ from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.problem import FellShort, Problem, Solution
 
+PILOT_SHARE = 0.02
+"""Of the whole cost, the most that an early look may take."""
+
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
     n_samples, width = plan.shape
     audits = int(np.clip(n_samples / tile_height(width) / 20, 3, 8))
     step = partial(Scatter.of_block, stride=n_samples // audits if plan.setting.single else 0)
-    cheap = plan.final_seconds < plan.seconds / 50
+    cheap = plan.final_seconds < PILOT_SHARE * plan.seconds
     pilot = partial(_pilot, problem, plan) if cheap else None
     scatter = passes.fold("Covariance", step, Scatter.merge, pilot=pilot)
     goal = problem.goal(scatter.moments)

@@ -110,7 +110,7 @@ def _by_triangle(
         raise FellShort("the smallest variances are lost in a Gram matrix", ("tsqr",))
     prepare = problem.preparation(moments)
     step: Callable[[Block], Array] = partial(_triangle, prepare, goal.tol / 1000)
-    _, values, left = svd(passes.fold("Triangle", step, _stacked))
+    _, values, left = svd(passes.fold("Triangle", step, householder))
     count = min(goal.count(values**2), len(values))
     check_room(count, plan)
     rows = lift(passes, left[: count + SPARE].conj(), prepare, keep=False)
@@ -122,7 +122,3 @@ def _triangle(prepare: Preparation, allowed: float, block: Block) -> Array:
     lines = prepare(block).values.T
     height = tile_height(lines.shape[1])
     return triangle_of(lambda: tiles_of(lines, height), lines.shape, allowed)[0]
-
-
-def _stacked(one: Array, other: Array) -> Array:
-    return householder(np.vstack([one, other]))

@@ -7,7 +7,7 @@ most. `Setting.single` starts in single precision, which lasts while its measure
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
@@ -19,6 +19,7 @@ from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.lanczos import Lanczos, Ritz
 from chunkpca.core.model import tie_windows
 from chunkpca.core.spectrum import NULL, Goal, Spectrum, angles
+from chunkpca.core.summaries.moments import Moments
 from chunkpca.passes import Passes
 from chunkpca.planning.costs import SPARE, krylov_steps
 from chunkpca.planning.plan import Plan
@@ -28,6 +29,7 @@ DIRECT = ("covariance", "tsqr", "gram")
 MOST_STEPS = 20_000
 MOST_FRESH_STARTS = 5
 """Each resolves some eight more orders of singular values, so three are enough."""
+_EIGH_SECONDS = 1e-10
 
 
 @dataclass(frozen=True)
@@ -48,66 +50,118 @@ def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
     goal = problem.goal(moments)
     if goal.rank == 0:
         return Solution.without_variance(moments, goal, None)
-    across, single, width = plan.tiling.across, plan.setting.single, plan.setting.width
-    weights = np.where(
-        goal.live, 1.0 if problem.recipe.weights is None else problem.recipe.weights, 0
-    )
-    weights = np.ones(plan.shape[0]) if across else weights
-    space = Lanczos(
-        plan.setting.capacity, weights, double(problem.raw), problem.options.random_state
-    )
-    space.begin(None if across else problem.start, width)
-    prepare = problem.preparation(moments, single)
-    followed = plan.setting.components + SPARE
-    patience = min(problem.patience / plan.seconds * krylov_steps(plan.setting), MOST_STEPS)
-    fresh_starts, sign_steps, steps, band = 0, 0, 0, width
+    search = _Search(passes, plan, problem, moments, goal)
+    spectrum, prepare = search.run(), search.prepare
+    del search
+    if plan.tiling.across:
+        rows = lift(passes, spectrum.vectors.conj(), prepare, keep=True)
+        rows = orthonormal(rows if goal.live.all() else rows[:, goal.live])[0]
+        spectrum = replace(spectrum, vectors=rows).spread_over(goal.live)
+    return Solution(moments, goal, spectrum)
 
-    while True:
-        step = partial(image_of, space.waiting(width).astype(prepare.dtype), across)
-        images = passes.fold(f"Krylov step {(steps := steps + 1)}", step, add, prepare)
-        space.absorb(images.astype(double(problem.raw), copy=False))
-        del step, images
-        keep = max(followed, (plan.setting.capacity - space.held + space.done) // 2)
-        ritz = space.ritz(followed + 1 if space.has_room(width) else keep, single)
-        count = goal.count(ritz.values * prepare.unit**2)
-        # Until the leading values have settled, the count that they suggest is too high.
-        sure = _verdict(ritz, min(count, plan.setting.components), goal, space, single)
-        if sure and (sure.error < 1e-2 * ritz.values[: sure.count]).all():
-            check_room(count, plan, None if across else space.vectors(ritz.coordinates[:followed]))
-        verdict = sure if count <= plan.setting.components else None
 
-        if verdict and verdict.settled and verdict.noisy:
-            if not single and (fresh_starts := fresh_starts + 1) > MOST_FRESH_STARTS:
-                raise FellShort("rounding hides the smallest variances", DIRECT)
-            if single:
-                single, prepare = False, problem.preparation(moments)
-                passes.forget(growth=2)
-            band = max(band, min(count + SPARE, len(ritz.values)))
-            space.begin(space.vectors(ritz.coordinates[:band]), band)
-            continue
-        if verdict and verdict.settled:
-            exhausted = space.done == space.held
-            if band < count and not exhausted and _repeats(ritz.values[:count], band, goal.tol):
-                # A block finds no more copies of an eigenvalue than it has vectors.
-                band = count + SPARE
-                space.begin(None, band)
+class _Search:
+    """Steps until the wanted pairs pass their check, and starts afresh when more cannot help."""
+
+    def __init__(
+        self, passes: Passes, plan: Plan, problem: Problem, moments: Moments, goal: Goal
+    ) -> None:
+        self.passes, self.plan, self.problem = passes, plan, problem
+        self.moments, self.goal = moments, goal
+        self.across, self.single = plan.tiling.across, plan.setting.single
+        self.prepare = problem.preparation(moments, self.single)
+        weights = np.ones(plan.shape[0])
+        if not self.across:
+            given = problem.recipe.weights
+            weights = np.where(goal.live, 1.0 if given is None else given, 0)
+        seed = problem.options.random_state
+        self.space = Lanczos(plan.setting.capacity, weights, double(problem.raw), seed)
+        self.band = self.width = plan.setting.width
+        """How many vectors wait, and how many of them a pass takes."""
+        self.space.begin(None if self.across else problem.start, self.band)
+        self.steps = self.fresh_starts = self.sign_steps = 0
+
+    def run(self) -> Spectrum:
+        space, setting = self.space, self.plan.setting
+        usual = krylov_steps(setting)
+        patience = np.clip(self.problem.patience / self.plan.seconds * usual, 3 * usual, MOST_STEPS)
+        followed, spent = setting.components + SPARE, 0.0
+        while self.steps < patience:
+            self._step()
+            full = not space.has_room(self.width)
+            # Looking costs an eigendecomposition, which must not outweigh the steps between looks.
+            spent += self.plan.seconds / usual
+            early = space.done <= (self.goal.fixed or 0) or spent < space.done**3 * _EIGH_SECONDS
+            if early and not (full or space.exhausted):
                 continue
-            vectors = space.vectors(ritz.coordinates[:count])
-            unsure = not (across or exhausted) and _sign_is_unsure(vectors, verdict.angle)
-            if not unsure or (sign_steps := sign_steps + 1) > 2:
-                break
-        if steps > max(patience, 3 * krylov_steps(plan.setting)):
-            raise FellShort(f"the spectrum is too flat to settle in {steps} passes", DIRECT)
-        if not space.has_room(width):
-            space.shrink(ritz, min(keep, plan.setting.capacity - band - width), single)
+            keep, spent = max(followed, (setting.capacity - self.band) // 2), 0.0
+            ritz = space.ritz(keep if full else followed + 1, self.single)
+            verdict = self._judge(ritz)
+            if verdict and verdict.settled:
+                if self._starts_afresh(ritz, verdict):
+                    continue
+                if spectrum := self._answer(ritz, verdict):
+                    return spectrum
+            if full:
+                space.shrink(
+                    ritz, min(keep, setting.capacity - self.band - self.width), self.single
+                )
+        raise FellShort(f"the spectrum is too flat to settle in {self.steps} passes", DIRECT)
 
-    del space
-    if across:
-        rows = lift(passes, vectors.conj(), prepare, keep=True)[:, goal.live]
-        vectors = np.zeros((count, plan.shape[1]), rows.dtype)
-        vectors[:, goal.live] = orthonormal(rows)[0]
-    squares, error = ritz.values[:count] * prepare.unit**2, verdict.error * prepare.unit**2
-    return Solution(moments, goal, Spectrum(squares, vectors, error, verdict.angle))
+    def _step(self) -> None:
+        self.steps += 1
+        step = partial(
+            image_of, self.space.waiting(self.width).astype(self.prepare.dtype), self.across
+        )
+        images = self.passes.fold(f"Krylov step {self.steps}", step, add, self.prepare)
+        del step
+        self.space.absorb(images.astype(double(images.dtype), copy=False))
+
+    def _judge(self, ritz: Ritz) -> Verdict | None:
+        count, room = (
+            self.goal.count(ritz.values * self.prepare.unit**2),
+            self.plan.setting.components,
+        )
+        verdict = _verdict(ritz, min(count, room), self.goal, self.space, self.single)
+        if count <= room:
+            return verdict
+        # Until the leading values have settled, the count that they suggest is too high.
+        if verdict and (verdict.settled or (verdict.error < 1e-2 * ritz.values[:room]).all()):
+            start = None if self.across else self.space.vectors(ritz.coordinates[:room])
+            check_room(count, self.plan, start)
+        return None
+
+    def _starts_afresh(self, ritz: Ritz, verdict: Verdict) -> bool:
+        space, count = self.space, verdict.count
+        if verdict.noisy:
+            # Products of the Ritz vectors themselves are rounded in proportion to their own sizes.
+            self.fresh_starts += 1
+            if self.fresh_starts > MOST_FRESH_STARTS:
+                raise FellShort("rounding hides the smallest variances", DIRECT)
+            if self.single:
+                self.single, self.prepare = False, self.problem.preparation(self.moments)
+                self.passes.forget(growth=2)
+            self.band = max(self.band, min(count + SPARE, len(ritz.values)))
+            space.begin(space.vectors(ritz.coordinates[: self.band]), self.band)
+            return True
+        narrow = self.band < count and not space.exhausted
+        if narrow and _repeats(ritz.values[:count], self.band, self.goal.tol):
+            # A block finds no more copies of an eigenvalue than it has vectors.
+            self.band = count + SPARE
+            space.begin(None, self.band)
+            return True
+        return False
+
+    def _answer(self, ritz: Ritz, verdict: Verdict) -> Spectrum | None:
+        """None if another step is worth taking, so that signs agree with the direct solvers'."""
+        vectors = self.space.vectors(ritz.coordinates[: verdict.count])
+        if self.sign_steps < 2 and not (self.across or self.space.exhausted):
+            self.sign_steps += 1
+            if _sign_is_unsure(vectors, verdict.angle):
+                return None
+        unit = self.prepare.unit**2
+        squares = ritz.values[: verdict.count] * unit
+        return Spectrum(squares, vectors, verdict.error * unit, verdict.angle)
 
 
 def image_of(vectors: Array, across: bool, block: Block) -> Array:
@@ -116,8 +170,7 @@ def image_of(vectors: Array, across: bool, block: Block) -> Array:
 
 def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, single: bool) -> Verdict | None:
     """None while too few pairs lie beyond the wanted ones to show the gap below them."""
-    exhausted = space.done == space.held
-    if not exhausted and space.done <= count:
+    if not space.exhausted and space.done <= count:
         return None
     values, residuals, noise = (a[:count] for a in (ritz.values, ritz.residuals, ritz.noise))
     # No eigenvalue that the basis has missed is likely to lie above the first pair not followed.

@@ -38,6 +38,13 @@ if (_Fused := getattr(codec_pipeline, "FusedCodecPipeline", None)) is not None:
     _PIPELINE = {"codec_pipeline.path": f"{__name__}.OneThreadPipeline"}
 
 
+def chunks_at_once(array: zarr.Array[Any]) -> int | None:
+    """How many chunks a read decodes at a time. A shard's are all gathered first."""
+    if chunks_of(array) != chunks_of(array, files=True):
+        return None
+    return 1 if _PIPELINE and is_plain(array.store) else int(zarr.config.get("async.concurrency"))
+
+
 class Fetcher:
     """Reads boxes of stored values. With `whole`, an absent chunk is damage.
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from chunkpca.data import Box, Reader
 from chunkpca.errors import InputError, StoreError
 from chunkpca.sources.zarr_census import Census, chunks_of, damaged, unwritten_samples
-from chunkpca.sources.zarr_fetch import Fetcher
+from chunkpca.sources.zarr_fetch import Fetcher, chunks_at_once
 from chunkpca.sources.zarr_marks import lies_in_result
 from chunkpca.sources.zarr_packing import Packing
 from chunkpca.sources.zarr_stores import is_remote, location, name_of
@@ -43,6 +43,7 @@ class ZarrReader(Reader):
         # The stored bytes and the decoded chunk; a shard's share is assembled once more.
         stored = 2 + (self.chunks != chunks_of(array, files=True)) + (packing.stored != self.dtype)
         self.overhead = (stored * packing.stored.itemsize + len(packing.gaps)) / self.dtype.itemsize
+        self.at_once = None if packing.stored != self.dtype else chunks_at_once(array)
         self.seconds_per_byte = 1e-8 if is_remote(array.store) else 1e-9
         self.paths = tuple(filter(None, [location(array)]))
 

@@ -27,14 +27,15 @@ def triangle_of(tiles: Tiles, shape: tuple[int, int], allowed: float) -> tuple[A
     if width <= height < 8 * width and (found := cholesky(_gram(tiles()), allowed)):
         return found
     if height >= 8 * width:
-        pilot = next(iter(tiles()))[: 4 * width + 64].copy()
+        pilot = next(iter(tiles()))[: 4 * width + 64]
         if cholesky(gram(pilot), allowed) and (found := cholesky(_gram(tiles()), allowed)):
             return found
         if width <= _WIDEST_PRECONDITIONED and (found := _preconditioned(tiles, pilot, allowed)):
             return found
+        del pilot
     factor = None
     for tile in tiles():
-        factor = householder(tile if factor is None else np.vstack([factor, tile]))
+        factor = householder(tile) if factor is None else householder(factor, tile)
     assert factor is not None
     return factor, 0.0
 
@@ -87,11 +88,14 @@ def _preconditioned(tiles: Tiles, pilot: Array, allowed: float) -> tuple[Array, 
     return found[0] @ forward, found[1]
 
 
-def householder(matrix: Array) -> Array:
-    """The triangle R of a QR factorisation. Of LAPACK's routines, `geqrf` frees the GIL."""
+def householder(*parts: Array) -> Array:
+    """The triangle R of the stacked `parts`. Of LAPACK's routines, `geqrf` frees the GIL."""
     # Large rows first, so that the small ones keep their own relative accuracy.
-    order = np.argsort(-np.einsum("ij,ij->i", matrix, matrix.conj()).real, kind="stable")
-    work = np.asfortranarray(matrix[order])
+    sizes = np.concatenate([np.einsum("ij,ij->i", part, part.conj()).real for part in parts])
+    places = np.argsort(np.argsort(-sizes, kind="stable"))
+    work = np.empty((len(sizes), parts[0].shape[1]), np.result_type(*parts), order="F")
+    for part in parts:
+        work[places[: len(part)]], places = part, places[len(part) :]
     geqrf = scipy.linalg.get_lapack_funcs("geqrf", (work,))
     packed = geqrf(work, lwork=64 * max(work.shape[1], 1), overwrite_a=True)[0]
     return np.asarray(np.triu(packed[: packed.shape[1]]))
