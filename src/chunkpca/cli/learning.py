@@ -148,6 +148,7 @@ def _check_no_scores(model: str) -> None:
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @options.model_output
 @options.storage
+@options.memory
 @options.quiet
 def merge(models: tuple[str, ...], **flags: Any) -> None:
     """Join models into one that equals a fit on all their data.
@@ -161,6 +162,7 @@ def merge(models: tuple[str, ...], **flags: Any) -> None:
     """
     job, output = Job(flags, models), flags["output"]
     job.check(output)
-    pca = chunkpca.merge(job.load(model, summary=True) for model in models)
+    loaded = (job.load(model, summary=True) for model in models)
+    pca = chunkpca.merge(loaded, memory=flags["memory"])
     pca.save(output, **job.writing)
     job.finish([output], summary.of_fit(pca._known()), ())

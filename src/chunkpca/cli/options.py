@@ -206,13 +206,14 @@ reading = _together(
 )
 
 quiet = option("-q", "--quiet", is_flag=True, help="Print no progress and no summary.")
+memory = option(
+    "--memory",
+    metavar="SIZE",
+    help="The most to add to each process, such as 512MB.  "
+    "[default: half of what the machine or batch job allows]",
+)
 resources = _together(
-    option(
-        "--memory",
-        metavar="SIZE",
-        help="The most to add to each process, such as 512MB.  "
-        "[default: half of what the machine or batch job allows]",
-    ),
+    memory,
     option(
         "--workers",
         type=click.IntRange(min=1),
