@@ -40,7 +40,8 @@ def check_room(rows: int, width: int, dtype: np.dtype[Any], options: Options) ->
     try:
         plan_fit(stand_in, Demand(replace(options, missing="drop"), memory, Crew(), (solver,)))
     except BudgetError as error:
-        raise too_large(error, options) from None
+        reworded = str(error).replace(f"{rows:,} samples", f"A summary's {rows:,} rows", 1)
+        raise too_large(BudgetError(reworded), options) from None
 
 
 def too_large(error: BudgetError, options: Options) -> BudgetError:
