@@ -1,6 +1,7 @@
 """Every exact summary obeys the same laws: identity, associativity and any order."""
 
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def blocks(draw):
     edges = np.cumsum([0, *sizes])
     return [
         Block.of(*(None if a is None else a[i:j] for a in (x, weights, groups)))
-        for i, j in zip(edges, edges[1:], strict=False)
+        for i, j in pairwise(edges)
     ]
 
 
