@@ -15,6 +15,7 @@ A job is a module-level function. It imports and prepares what it needs, runs th
 
 import contextlib
 import math
+import mmap
 import os
 import pickle
 import resource
@@ -28,6 +29,7 @@ from pathlib import Path
 import cloudpickle
 
 LONGEST_REPEATED = 8.0  # seconds; longer runs are steady enough to take once
+WARM_BYTES = 4 << 30
 ADDRESS_SPACE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
 
 
@@ -38,6 +40,8 @@ class Clock:
         self.seconds, self.memory = math.inf, 0
 
     def __enter__(self):
+        if self.seconds == math.inf:
+            _warm_memory()
         Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM, the peak resident size
         self._resident = _status("VmRSS")
         self._start = time.perf_counter()
@@ -45,6 +49,15 @@ class Clock:
     def __exit__(self, *exception):
         self.seconds = min(self.seconds, time.perf_counter() - self._start)
         self.memory = max(self.memory, _status("VmHWM") - self._resident)
+
+
+def _warm_memory():
+    """A virtual machine hands idle pages back to its host, and then pays seconds for each gigabyte
+    that a job touches first. That noise would fall hardest on the peers, which use the most."""
+    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as pages:
+        pages.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, WARM_BYTES, 1 << 21):
+            pages[offset] = 1
 
 
 def _status(field):

@@ -111,7 +111,12 @@ def sparse():
 def labelled():
     preparation = {"weights": "coslat", "anomalies": "time.month"}
     yield run("field", OURS, via="xarray", scores=True, **preparation)
-    yield run("field", f"{OURS} bare matrix", on="wide", scores=True)
+    yield run("field", f"{OURS} bare matrix", on="wide", via="dask", scores=True)
+    yield run("field", f"{OURS} by path", scores=True, **preparation)
+    yield run("field", f"{OURS} bare matrix by path", on="wide", scores=True)
+    yield ratio(
+        "seconds", ("field", f"{OURS} by path"), ("field", f"{OURS} bare matrix by path"), 1.3
+    )
     yield from usual("field", "xeofs")
     yield faster("field", "xeofs", 5)
     yield ratio("seconds", ("field", OURS), ("field", f"{OURS} bare matrix"), 1.3)

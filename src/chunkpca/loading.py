@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from chunkpca.core.block import Array, Block, double
+from chunkpca.core.kernels.sparse import run_of, sharing
 from chunkpca.data import Box, Reader, is_sparse
 from chunkpca.errors import InputError
 from chunkpca.matrix import Field, Matrix, Region, extent, whole
@@ -118,9 +119,13 @@ def _crop(values: Any, box: Box) -> Any:
     if hasattr(values, "to_scipy_sparse"):
         values = values.to_scipy_sparse()
     if is_sparse(values):
-        if extent(box) == values.shape:
-            return values
-        return (values if values.format in ("csr", "csc") else values.tocsr())[box]
+        values = values if values.format in ("csr", "csc") else values.tocsr()
+        major, minor = (0, 1) if values.format == "csr" else (1, 0)
+        if extent(box)[minor] < values.shape[minor]:
+            return values[box]
+        part = run_of(values, box[major])
+        part.has_canonical_format = values.has_canonical_format
+        return part
     return np.asanyarray(values)[(*box, ...)]
 
 
@@ -129,10 +134,12 @@ def _plain(values: Any, field: Field) -> Any:
     if is_sparse(values):
         from scipy.sparse import csr_array
 
-        canonical = values.format == "csr" and values.has_canonical_format
-        values = csr_array(values, copy=not canonical and values.format == "csr")
-        if not canonical:
-            values.sum_duplicates()
+        if values.format == "csr" and values.has_canonical_format:
+            return sharing(
+                csr_array((1, 1)), values.data, values.indices, values.indptr, values.shape
+            )
+        values = csr_array(values, copy=values.format == "csr")
+        values.sum_duplicates()
         return values
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.result_type(field.dtype, np.float16)), np.nan)

@@ -279,6 +279,9 @@ class Passes:
                     keys.append(build.task((build.name, i), _keep, self._panels[i], needs))
             values = self._run(build, keys, ticks=keys, tick=report, gather=False)
             self._held |= dict(zip(range(some.start, some.stop), values, strict=True))
+            if copies and not self._crew.remote:
+                del build
+                give_back()
 
     def _run(self, build: Builder, keys: Sequence[Any], **how: Any) -> list[Any]:
         threads, here = self.tiling.threads, self.matrix.in_memory
@@ -326,7 +329,11 @@ def _latest(_: T, state: T) -> T:
 
 
 def _keep(job: Job, buffers: Buffers, panel: Panel, pieces: Pieces) -> Any:
-    return job.work.ready(load(job.matrix, panel, pieces))
+    block = job.work.ready(load(job.matrix, panel, pieces))
+    if block.owned or block.sparse or job.work.prepare:
+        return block
+    # A copy frees a Dask block's memory for the next block, and can be prepared in place.
+    return replace(block, values=block.values.copy(), owned=True)
 
 
 def _prepare(job: Job, buffers: Buffers, may_repeat: bool, pieces: Pieces) -> Any:

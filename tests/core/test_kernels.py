@@ -30,10 +30,11 @@ def test_triangles_keep_every_singular_value_and_use_householder_last(name, monk
 
 
 @pytest.mark.parametrize("spread", [1, 1e-3, 1e-12])
-def test_orthonormal_is_gram_schmidt(spread):
+def test_straightening_is_gram_schmidt(spread):
     rows = np.tril(RNG.normal(size=(6, 6)), -1) + np.diag([1, 1, 1, 1, 1, spread])
     basis = np.linalg.qr(RNG.normal(size=(50, 6)) + 1j * RNG.normal(size=(50, 6)))[0].T
-    found, lengths = qr.orthonormal((rows * np.geomspace(1, 1e-20, 6)[:, None]) @ basis)
+    found = (rows * np.geomspace(1, 1e-20, 6)[:, None]) @ basis
+    lengths = qr.straighten(found)
     np.testing.assert_allclose(abs(found @ basis.conj().T), np.eye(6), atol=1e-14 / spread**1.1)
     np.testing.assert_allclose(lengths, rows.diagonal() * np.geomspace(1, 1e-20, 6), rtol=1e-3)
 

@@ -105,9 +105,9 @@ def runs(length: int, most: int) -> Iterator[slice]:
 
 
 def patches(height: int, width: int) -> Iterator[tuple[slice, slice]]:
-    """Cut a matrix into pieces that stay in cache."""
-    for columns in runs(width, CACHED // min(max(height, 1), 8)):
-        for rows in runs(height, CACHED // (columns.stop - columns.start)):
+    """Cut a matrix into pieces that stay in cache. Smaller ones would only queue for the GIL."""
+    for columns in runs(width, 2 * CACHED // min(max(height, 1), 8)):
+        for rows in runs(height, 2 * CACHED // (columns.stop - columns.start)):
             yield rows, columns
 
 

@@ -12,7 +12,10 @@ import numpy as np
 
 from chunkpca.core.block import EPS, Array, runs, squared
 from chunkpca.core.kernels.eigen import eigh, graded_eigh
-from chunkpca.core.kernels.qr import orthonormal
+from chunkpca.core.kernels.qr import straighten
+
+_STRIP = 2048
+"""Coordinates that are updated at a time, so that no second copy of the vectors is made."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ class Lanczos:
         kept = best @ square @ best.conj().T if single else np.diag(ritz.values[:count])
         beyond = best @ self._projected[:done, done : self.held]
         self._sizes[:count] = np.sqrt(squared(best) @ self._sizes[:done] ** 2)
-        for columns in runs(self._basis.shape[1], 4096):
+        for columns in runs(self._basis.shape[1], _STRIP):
             part = self._basis[:, columns]
             part[:count] = best @ part[:done]
             part[count : count + waiting] = part[done : self.held]
@@ -122,21 +125,22 @@ class Lanczos:
         self._projected[:count, :count], self._projected[:count, count : self.held] = kept, beyond
 
     def _append(self, block: Array, overlaps: Array | None = None) -> None:
-        """Gram–Schmidt, repeated until a round changes little."""
-        basis = self._basis[: self.held]
+        """Gram–Schmidt in the basis's own memory, repeated until a round changes little."""
+        basis, new = self._basis[: self.held], self._basis[self.held : self.held + len(block)]
+        new[:] = block
         for round_ in range(8):
             if overlaps is None:
-                overlaps = self._overlaps(block, basis)
-            rest = overlaps @ basis
-            block, lengths = orthonormal(np.subtract(block, rest, out=rest))
-            block *= self._support
-            overlaps = None
+                overlaps = self._overlaps(new, basis)
+            for columns in runs(new.shape[1] if self.held else 0, _STRIP):
+                new[:, columns] -= overlaps @ basis[:, columns]
+            lengths, overlaps = straighten(new, rough=not round_), None
+            if self.dimension < len(self._support):
+                new *= self._support
             if round_ and lengths.min() > 0.7:
                 break
             if round_ and (spent := lengths < 1e-6).any():
-                block[spent] = self._noise(int(spent.sum()), self._support)
-        self._basis[self.held : self.held + len(block)] = block
-        self.held += len(block)
+                new[spent] = self._noise(int(spent.sum()), self._support)
+        self.held += len(new)
 
     def _noise(self, count: int, weights: Array) -> Array:
         noise = self._random.standard_normal((count, len(self._support)), np.float32)

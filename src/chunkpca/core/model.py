@@ -186,7 +186,7 @@ def _completed(vectors: Array, count: int, live: Array, present: Array) -> Array
     if mixed > len(vectors):
         extra = np.random.default_rng(0).standard_normal((mixed - len(vectors), len(live))) * live
         for _ in range(2):
-            extra = orthonormal(extra - (extra @ vectors.conj().T) @ vectors)[0] * live
+            extra = orthonormal(extra - (extra @ vectors.conj().T) @ vectors) * live
         complete[len(vectors) : mixed] = signed(extra, np.zeros(len(extra)))
     complete[np.arange(mixed, count), np.flatnonzero(present & ~live)[: count - mixed]] = 1
     return complete

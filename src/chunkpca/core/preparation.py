@@ -20,7 +20,7 @@ from chunkpca.core.block import (
     runs,
     squared,
 )
-from chunkpca.core.kernels.sparse import CentredSparse
+from chunkpca.core.kernels.sparse import FULL_FROM, CentredSparse, with_data
 from chunkpca.core.summaries.moments import Moments
 
 
@@ -110,7 +110,7 @@ class Preparation:
             high,
             low.astype(subtraction) if matters else None,
             None if plain else factor.astype(real),
-            moments.counts @ squared(shift + remainder) > 3 * moments.squares,
+            moments.counts @ squared(shift + remainder) > FULL_FROM * moments.squares,
             bool(moments.n_dropped or not moments.present.all()),
             unit,
         )
@@ -143,7 +143,11 @@ class Preparation:
         places = np.arange(len(rows)) if block.sparse else rows
         narrows = self.high.dtype != out.dtype and (self.factor is not None or self.low is not None)
         with np.errstate(all="ignore"):
-            for some, columns in patches(*out.shape):
+            # Patches keep a value in cache between operations. A lone subtraction needs none.
+            lone = (
+                self.low is None and self.factor is None and not self.holes and block.groups is None
+            )
+            for some, columns in [(slice(None),) * 2] if lone else patches(*out.shape):
                 group = group_rows(self.groups, block.groups, rows[some])
                 raw, target = source.dense(places[some], columns), out[some, columns]
                 tile = np.subtract(raw, self.high[group, columns], out=None if narrows else target)
@@ -174,7 +178,7 @@ class Preparation:
         if block.weights is not None:
             data = data * np.repeat(root, np.diff(values.indptr))
         data = data.astype(self.dtype, copy=False)
-        sparse = kind((data, values.indices, values.indptr), shape=values.shape)
+        sparse = with_data(values, data)
         if len(full):
             part = kind(self.take(full).whole(replace(block, values=values[:, full].toarray())))
             spots = full[part.indices].astype(values.indices.dtype)

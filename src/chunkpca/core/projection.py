@@ -22,6 +22,7 @@ from chunkpca.core.block import (
     squared,
 )
 from chunkpca.core.gaps import Factors, Filling, refuse_infinity
+from chunkpca.core.kernels.sparse import FULL_FROM
 from chunkpca.core.model import Model
 from chunkpca.core.preparation import Preparation
 from chunkpca.errors import MismatchError
@@ -88,7 +89,7 @@ class Projection:
         # A residual is a difference of nearly equal numbers.
         work = double(dtype) if residuals or extreme else dtype
         high = model.offset.astype(work)
-        full = squared(model.offset).mean(axis=0) > 3 * model.spread**2
+        full = squared(model.offset).mean(axis=0) > FULL_FROM * model.spread**2
         return cls(
             Preparation(work, model.groups, high, full=full),
             np.ascontiguousarray(matrix, work),

@@ -149,10 +149,11 @@ def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
     steps = krylov_steps(s)
     narrow = r.wide // 2 if s.single else r.wide
     if r.density is None:
-        step = 4 * r.lines * r.width * s.width * 1.2 * (SINGLE if s.single else DOUBLE)
+        # Even a narrow product must bring every value from memory, and pack it.
+        step = r.lines * r.width * (s.width + 28) * 4.4e-12 * narrow
         cell = float(narrow)
     else:
-        step = r.lines * r.width * r.density * (s.width + 6) * 6.5e-11 * narrow
+        step = r.lines * r.width * r.density * (s.width + 6) * 6e-11 * narrow
         cell = max(r.density * (narrow + 4), r.cell)
     block, basis = s.width * r.width * r.wide, s.capacity * r.width * r.wide
     merging = 4 * TOUCH * s.width * r.width * r.lines / t.length
@@ -161,8 +162,9 @@ def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
     lifted = r.across * s.components * r.lines * r.wide
     return Cost(
         sweeps=1 + steps + r.across,
-        seconds=(steps + r.across / 2) * (step * (r.wide / 8) ** 2 + merging) + 4 * _touches(r),
-        final_seconds=steps * (5 * r.width * s.width * s.capacity * DOUBLE + seconds / 3)
+        seconds=(steps + r.across / 2) * (step * r.wide / 8 + merging) + 4 * _touches(r),
+        final_seconds=steps
+        * (r.width * s.width * (6 * s.capacity * DOUBLE + 30 * TOUCH) + seconds / 3)
         + r.across * 5 * r.lines * s.components**2 * DOUBLE,
         task_bytes=t.length * (r.width * cell * (not in_place) + 2 * s.width * narrow)
         + _sparse_copy(r, t)
@@ -176,7 +178,10 @@ def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
 
 def krylov_steps(s: Setting) -> int:
     """On a spectrum that falls as real ones do. A flat one takes more."""
-    return 3 + round(2.2 * (s.components + SPARE) / s.width)
+    followed = s.components + SPARE
+    # A basis with little room beside the kept vectors restarts often, and each loses a little.
+    cramped = s.capacity < max(followed + 4 * s.width, 3 * followed)
+    return round((4 + 2.1 * followed / s.width) * (1.3 if cramped else 1))
 
 
 def gradient(r: Reading, t: Tiling, s: Setting) -> Cost:

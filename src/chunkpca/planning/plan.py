@@ -26,6 +26,8 @@ THREADS_FROM = 1 << 19
 """Fewer values than this are one task."""
 SINGLE_FROM = 0.15
 """Seconds of arithmetic below which single precision gains too little."""
+WIDTHS = (8, 16, 32, 48, 64, 96, 128, 192, 256)
+"""Of a Krylov block: whole vector registers, or a few of them."""
 ITERATIONS = 12
 """A usual count for filling gaps from the model."""
 
@@ -86,6 +88,8 @@ def plan_fit(matrix: Matrix, demand: Demand) -> Plan:
     """Raises `BudgetError`, with the smallest budget that would do, if nothing fits."""
     best, smallest = None, float("inf")
     for solver, reading in _methods(matrix, demand):
+        if best and _preference(best) <= _handicap(solver, matrix.shape):
+            continue
         for plans in _families(solver, reading, demand):
             for plan in plans:
                 smallest = min(smallest, plan.peak_memory)
@@ -113,10 +117,15 @@ def refusal(matrix: Matrix, needed: float, memory: int, advice: str = "") -> Bud
 
 def _preference(plan: Plan) -> float:
     """Krylov's cost is a guess at the spectrum, and only two solvers leave a summary to merge."""
-    narrow = plan.shape[1] <= MERGEABLE_WIDTH
-    if plan.solver == "krylov":
-        return plan.seconds * (1.6 if narrow else 1.25) + 0.1
-    return plan.seconds + 0.1 * (plan.solver == "gram" and narrow)
+    return plan.seconds * (1.15 if plan.solver == "krylov" else 1) + _handicap(
+        plan.solver, plan.shape
+    )
+
+
+def _handicap(solver: str, shape: tuple[int, int]) -> float:
+    if shape[1] <= MERGEABLE_WIDTH:
+        return {"krylov": 0.3, "gram": 0.1}.get(solver, 0)
+    return 0.05 * (solver == "krylov")
 
 
 def _methods(matrix: Matrix, demand: Demand) -> Iterator[tuple[str, Reading]]:
@@ -177,12 +186,13 @@ def _settings(solver: str, r: Reading, demand: Demand) -> Iterator[Setting]:
     elif solver == "krylov":
         k = min(max(2 * demand.at_least, 64), most) if share else k
         single = single and k < most and r.lines * r.width * (r.density or 1) > 1 << 22
-        # A sparse product gains nothing from a wider block, and narrow blocks converge in fewer.
-        ideal = 16 if r.density is not None else min(-(-(k + SPARE) // 16) * 16, 256)
-        for width, blocks in (ideal, 6), (ideal, 3), (max(ideal // 2, 8), 3), (8, 2):
-            roomy = blocks == 6
-            capacity = (k + SPARE) * (2 + 2 * roomy * (width < k)) + blocks * width
-            yield Setting(k, single, min(width, r.width), min(capacity, r.width))
+        followed = k + SPARE
+        # A wider block takes fewer passes and more arithmetic. Reading decides between them.
+        widths = [w for w in WIDTHS if followed / 16 <= w <= 4 * followed or w in (8, 256)]
+        for width in widths if r.density is None else [w for w in widths if w <= 64]:
+            least = 2 * followed + 2 * width
+            for capacity in least, max(followed + 4 * width, least), 3 * followed + 4 * width:
+                yield Setting(k, single, min(width, r.width), min(capacity, r.width))
     else:
         yield Setting(k, width=min(k + 2, r.width))
 
@@ -205,6 +215,8 @@ def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Dem
         peak += held * line * (1.5 / crew.workers if crew.workers > 1 else 1.02)
     stays = 1 if tiling.slab is not None and tiling.slab >= r.lines else held / r.lines
 
+    if solver == "krylov" and starts_early(tiling.across, stays == 1 or r.in_memory):
+        cost = replace(cost, sweeps=cost.sweeps - 1)
     again = (cost.sweeps - 1) * (1 - stays)
     preparing = (cost.sweeps - 1) * (1 - held / r.lines) * r.lines * r.width * TOUCH
     preparing *= 1 if r.density is None else 4 * r.density
@@ -233,6 +245,11 @@ def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Dem
         seconds + final_seconds,
         final_seconds,
     )
+
+
+def starts_early(across: bool, at_hand: bool) -> bool:
+    """Whether Krylov's first product shares the pass that finds the means, to save a read."""
+    return not (across or at_hand)
 
 
 def _peak(r: Reading, tiling: Tiling, setting: Setting, cost: Cost, demand: Demand) -> float:

@@ -13,16 +13,19 @@ from operator import add
 
 import numpy as np
 
-from chunkpca.core.block import EPS, Array, Block, double
-from chunkpca.core.kernels.products import image
+from chunkpca.core.block import EPS, Array, Block, double, single
+from chunkpca.core.kernels.eigen import graded_eigh
+from chunkpca.core.kernels.products import gram, image
 from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.lanczos import Lanczos, Ritz
 from chunkpca.core.model import tie_windows
+from chunkpca.core.preparation import Preparation
 from chunkpca.core.spectrum import NULL, Goal, Spectrum, angles
 from chunkpca.core.summaries.moments import Moments
+from chunkpca.core.summaries.probe import Probe
 from chunkpca.passes import Passes
 from chunkpca.planning.costs import SPARE, krylov_steps
-from chunkpca.planning.plan import Plan
+from chunkpca.planning.plan import Plan, starts_early
 from chunkpca.solvers.problem import FellShort, Problem, Solution, check_room, lift, lines, survey
 
 DIRECT = ("covariance", "tsqr", "gram")
@@ -30,6 +33,7 @@ MOST_STEPS = 20_000
 MOST_FRESH_STARTS = 5
 """Each resolves some eight more orders of singular values, so three are enough."""
 _EIGH_SECONDS = 1e-10
+_SINGLE = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -43,21 +47,59 @@ class Verdict:
     """More steps would gain nothing that matters."""
     noisy: bool
     """Rounding, not convergence, keeps some pair from the goal."""
+    rough: bool
+    """The vectors are good, but the values need one more pass."""
 
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    moments = survey(passes)
+    tiling, start = plan.tiling, problem.start
+    at_hand = passes.matrix.in_memory or plan.shape[0] <= (tiling.slab or tiling.held)
+    if start is None and starts_early(tiling.across, at_hand):
+        moments, start = _survey_and_step(passes, plan, problem)
+    else:
+        moments = survey(passes)
     goal = problem.goal(moments)
     if goal.rank == 0:
         return Solution.without_variance(moments, goal, None)
-    search = _Search(passes, plan, problem, moments, goal)
-    spectrum, prepare = search.run(), search.prepare
+    search = _Search(passes, plan, replace(problem, start=start), moments, goal)
+    del start
+    spectrum, prepare, rough = search.run(), search.prepare, search.rough
     del search
+    if rough:
+        spectrum = _polished(passes, spectrum, prepare)
     if plan.tiling.across:
         rows = lift(passes, spectrum.vectors.conj(), prepare, keep=True)
-        rows = orthonormal(rows if goal.live.all() else rows[:, goal.live])[0]
+        rows = orthonormal(rows if goal.live.all() else rows[:, goal.live])
         spectrum = replace(spectrum, vectors=rows).spread_over(goal.live)
     return Solution(moments, goal, spectrum)
+
+
+def _survey_and_step(passes: Passes, plan: Plan, problem: Problem) -> tuple[Moments, Array]:
+    """The moments, and a random block after one product, from the same read."""
+    recipe, random = problem.recipe, np.random.default_rng(problem.options.random_state)
+    dtype = (single if plan.setting.single else double)(problem.raw)
+    vectors = random.standard_normal((plan.setting.width, plan.shape[1]), np.float32).astype(dtype)
+    step = partial(Probe.of_block, vectors=vectors)
+    probe = passes.fold("Means", step, partial(Probe.merge, vectors=vectors))
+    images = probe.images
+    if not recipe.center:
+        images = images + image(vectors, probe.moments.mean_rows)
+    images *= recipe.factor(probe.moments)
+    return probe.moments, images / (abs(images).max() or 1)
+
+
+def _polished(passes: Passes, spectrum: Spectrum, prepare: Preparation) -> Spectrum:
+    """Rayleigh–Ritz on the data's own products with the vectors, summed in double precision.
+
+    Rounding in the steps that found the vectors then matters only to second order.
+    """
+    step = partial(_gram_of_scores, spectrum.vectors.astype(prepare.dtype), passes.tiling.across)
+    squares, turn = graded_eigh(passes.fold("Variances", step, add, prepare))
+    return replace(spectrum, squares=squares * prepare.unit**2, vectors=turn @ spectrum.vectors)
+
+
+def _gram_of_scores(vectors: Array, across: bool, block: Block) -> Array:
+    return gram((lines(block, across) @ vectors.conj().T).astype(double(vectors.dtype)))
 
 
 class _Search:
@@ -79,7 +121,9 @@ class _Search:
         self.band = self.width = plan.setting.width
         """How many vectors wait, and how many of them a pass takes."""
         self.space.begin(None if self.across else problem.start, self.band)
+        self.problem = replace(problem, start=None)
         self.steps = self.fresh_starts = self.sign_steps = 0
+        self.rough = False
 
     def run(self) -> Spectrum:
         space, setting = self.space, self.plan.setting
@@ -159,7 +203,7 @@ class _Search:
             self.sign_steps += 1
             if _sign_is_unsure(vectors, verdict.angle):
                 return None
-        unit = self.prepare.unit**2
+        unit, self.rough = self.prepare.unit**2, verdict.rough
         squares = ritz.values[: verdict.count] * unit
         return Spectrum(squares, vectors, verdict.error * unit, verdict.angle)
 
@@ -168,7 +212,7 @@ def image_of(vectors: Array, across: bool, block: Block) -> Array:
     return image(vectors, lines(block, across))
 
 
-def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, single: bool) -> Verdict | None:
+def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, narrow: bool) -> Verdict | None:
     """None while too few pairs lie beyond the wanted ones to show the gap below them."""
     if not space.exhausted and space.done <= count:
         return None
@@ -176,23 +220,39 @@ def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, single: bool) -
     # No eigenvalue that the basis has missed is likely to lie above the first pair not followed.
     edge = min(count + SPARE, len(ritz.values) - 1)
     gap = values - ritz.values[edge] - ritz.residuals[edge] if edge >= count else 0
-    angle = residuals / np.maximum(np.maximum(gap, residuals), 1e-300)
-    unsettled = 2 * residuals * angle
-    if single:
-        noise = noise + np.finfo(np.float32).eps * values
-        stray = noise * np.sqrt(space.dimension) / 3
-        limit = np.zeros(count)
+
+    def drift(residuals: Array) -> Array:
+        """How far vectors are from their own, and values by that times twice the residual."""
+        return np.asarray(residuals / np.maximum(np.maximum(gap, residuals), 1e-300))
+
+    allowed = goal.tol / 2 * values
+    loose = np.sqrt(goal.tol) / 3 * values + 1e-13 * values[0]
+    unsettled, rough = 2 * residuals * drift(residuals), False
+    error = unsettled + noise
+    if narrow:
+        # Rounding adds to a residual in every direction, of which `noise` measures one.
+        stray, floor = noise * np.sqrt(space.dimension) / 3, _SINGLE * values
+        error, whole = error + floor, np.hypot(residuals, stray)
+        second = 2 * whole * drift(whole) + floor
+        hopeless = (stray > 2 * loose) | (np.minimum(noise, 2 * stray * drift(stray)) > allowed)
+        settled = (unsettled <= np.maximum(allowed, noise * hopeless)) & (
+            residuals <= np.maximum(loose, stray)
+        )
+        if (error > goal.tol * values).any() and not hopeless.any():
+            rough = bool((second <= goal.tol * values).all())
+            error = second if rough else error
+            # Neither bound holds yet. Steps help while the residuals are what spoils them.
+            spent = (unsettled <= allowed / 20).all()
+            settled &= rough or spent
+            hopeless |= not rough
     else:
-        stray = np.zeros(count)
         # What a float64 SVD could resolve. Below `NULL`, it is enough to know that.
         root = np.sqrt(values[0])
-        limit = 24 * EPS * root * np.maximum(np.sqrt(values), NULL * root)
-    allowed = np.maximum(goal.tol / 2 * values, limit)
-    loose = np.sqrt(goal.tol) / 3 * values + 1e-13 * values[0]
-    settled = (unsettled <= np.maximum(allowed, noise)) & (residuals <= np.maximum(loose, stray))
-    noisy = (noise > allowed) | (stray > 2 * loose)
-    angle = np.maximum(angle, angles(noise, ritz.values[: count + 1]))
-    return Verdict(count, unsettled + noise, angle, bool(settled.all()), bool(noisy.any()))
+        allowed = np.maximum(allowed, 24 * EPS * root * np.maximum(np.sqrt(values), NULL * root))
+        settled = (unsettled <= np.maximum(allowed, noise)) & (residuals <= loose)
+        hopeless = noise > allowed
+    angle = np.maximum(drift(residuals), angles(noise, ritz.values[: count + 1]))
+    return Verdict(count, error, angle, bool(settled.all()), bool(hopeless.any()), rough)
 
 
 def _repeats(values: Array, copies: int, tol: float) -> bool:

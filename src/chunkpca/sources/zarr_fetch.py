@@ -3,46 +3,32 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import traceback
 from contextlib import nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
-from zarr.buffer.cpu import NDBuffer
-from zarr.core import codec_pipeline
-from zarr.registry import register_pipeline
-from zarr.storage import StorePath, WrapperStore
+from zarr.buffer.cpu import Buffer, NDBuffer
+from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from chunkpca.data import Box
 from chunkpca.errors import StoreError
 from chunkpca.sources.zarr_census import chunks_of, damaged
+from chunkpca.sources.zarr_pipeline import FUSED, in_place, sole_compressor
 from chunkpca.sources.zarr_stores import complete, is_plain
-
-_configuring = threading.Lock()
-_PIPELINE = {}
-
-if (_Fused := getattr(codec_pipeline, "FusedCodecPipeline", None)) is not None:
-
-    class OneThreadPipeline(_Fused):  # type: ignore[misc, valid-type]
-        """Zarr's pipeline without a coroutine for each chunk, and here without its pool."""
-
-        def read_sync(self, batch_info: Any, out: Any, drop_axes: Any = (), **_: Any) -> Any:
-            return super().read_sync(batch_info, out, drop_axes, max_workers=1)
-
-    register_pipeline(OneThreadPipeline)
-    _PIPELINE = {"codec_pipeline.path": f"{__name__}.OneThreadPipeline"}
 
 
 def chunks_at_once(array: zarr.Array[Any]) -> int | None:
     """How many chunks a read decodes at a time. A shard's are all gathered first."""
     if chunks_of(array) != chunks_of(array, files=True):
         return None
-    return 1 if _PIPELINE and is_plain(array.store) else int(zarr.config.get("async.concurrency"))
+    alone = is_plain(array.store) and (FUSED or sole_compressor(array.metadata))
+    return 1 if alone else int(zarr.config.get("async.concurrency"))
 
 
 class Fetcher:
@@ -99,10 +85,8 @@ class Fetcher:
         if self.fill is not None:
             metadata = metadata.to_dict() | {"fill_value": self.fill}
         path = StorePath(_Guard(array.store, array, self.whole), array.path)
-        # An array takes its pipeline from the global settings, once, as it is made. Only
-        # plain stores get the fused one, which would go round a subclass's `get`.
-        fused = _PIPELINE and is_plain(array.store)
-        with _configuring, zarr.config.set(_PIPELINE) if fused else nullcontext():
+        # A subclass of a store may do more in its `get`, which the fused pipeline would go round.
+        with in_place() if is_plain(array.store) else nullcontext():
             return zarr.AsyncArray(metadata, path)
 
 
@@ -120,13 +104,18 @@ class _Guard(WrapperStore[Store]):
         self._array, self._whole = array, whole
         metadata: Any = array.metadata
         last = metadata.compressor if metadata.zarr_format == 2 else metadata.codecs[-1]
+        self.compressor = sole_compressor(metadata)
         self._blosc = "blosc" in type(last).__name__.lower()
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if type(self._store) is LocalStore and byte_range is None:
+            return self._checked(key, _read_file(self._store.root / key))
         return self._checked(key, await self._store.get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Any:
         store: Any = self._store
+        if type(store) is LocalStore and options.get("byte_range") is None:
+            return self._checked(key, _read_file(store.root / key))
         return self._checked(key, store.get_sync(key, **options))
 
     def _checked(self, key: str, found: Any) -> Any:
@@ -143,6 +132,15 @@ class _Guard(WrapperStore[Store]):
         if fault:
             raise damaged(self._array, key.removeprefix(self._array.path).lstrip("/"), fault)
         return found
+
+
+def _read_file(path: Path) -> Buffer | None:
+    """Into NumPy's memory, whose large pages cost far fewer faults than a `bytes` object's."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            return Buffer(np.fromfile(file, np.uint8))
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None
 
 
 _GETTERS = (_Guard.get.__code__, _Guard.get_sync.__code__)

@@ -79,4 +79,4 @@ def left_vectors(factor: Array, allowed: float) -> tuple[Array, Array]:
 
 def right_vectors(factor: Array, left: Array) -> Array:
     """The rows vᴴ that go with `left`. Those of tiny singular values need straightening."""
-    return orthonormal(left @ factor)[0]
+    return orthonormal(left @ factor)

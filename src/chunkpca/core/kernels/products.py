@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkpca.core.block import CACHED, EPS, Array, Index, double, runs, squared
-from chunkpca.core.kernels.sparse import CentredSparse
+from chunkpca.core.kernels.sparse import FULL_FROM, CentredSparse
 
 DOUBLE_NOISE = 16 * EPS
 """Double precision is not audited, so its allowance also covers sums that round one way."""
@@ -99,7 +99,7 @@ def gram_of(matrix: Array | CentredSparse, start: int = 0, stride: int = 0) -> t
     """`gram_of_tiles` for a whole prepared block."""
     if isinstance(matrix, CentredSparse) and matrix.thin:
         product = matrix.gram()
-        return product, Noise(4 * DOUBLE_NOISE * abs(product.diagonal()))
+        return product, Noise(FULL_FROM * DOUBLE_NOISE * abs(product.diagonal()))
     return gram_of_tiles(tiles_of(matrix, tile_height(matrix.shape[1])), start, stride)
 
 

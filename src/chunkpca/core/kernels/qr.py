@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import scipy.linalg
 
-from chunkpca.core.block import EPS, Array, squared
+from chunkpca.core.block import EPS, Array, runs, squared
 from chunkpca.core.kernels.products import gram, gram_of_tiles
 
 Tiles = Callable[[], Iterable[Array]]
@@ -101,13 +101,27 @@ def householder(*parts: Array) -> Array:
     return np.asarray(np.triu(packed[: packed.shape[1]]))
 
 
-def orthonormal(rows: Array) -> tuple[Array, Array]:
-    """Gram–Schmidt on `rows`, in their order, and the length that each had left."""
+def straighten(rows: Array, rough: bool = False) -> Array:
+    """Gram–Schmidt on `rows`, in their order and in place. Returns the length that each had left.
+
+    With `rough`, they may be left orthogonal to only six digits.
+    """
     product = gram(rows.T).conj()
     if product.diagonal().all() and (found := cholesky(product, 1e-6)):
         upper, error = found
         lengths = upper.diagonal().real
-        rows = (np.linalg.inv(upper / lengths).conj().T / lengths) @ rows
-        return (rows if error < 64 * EPS * len(rows) else orthonormal(rows)[0]), lengths
+        inverse = np.linalg.inv(upper / lengths).conj().T / lengths
+        for columns in runs(rows.shape[1], 2048):
+            rows[:, columns] = inverse @ rows[:, columns]
+        if not rough and error > 64 * EPS * len(rows):
+            straighten(rows)
+        return np.asarray(lengths)
     basis, upper = np.linalg.qr(rows.T)
-    return np.ascontiguousarray(basis.T), abs(upper.diagonal())
+    rows[:] = basis.T
+    return np.asarray(abs(upper.diagonal()))
+
+
+def orthonormal(rows: Array) -> Array:
+    """`straighten`, for rows that are the caller's to overwrite."""
+    straighten(rows)
+    return rows

@@ -12,6 +12,33 @@ from chunkpca.core.block import Array, double, runs
 
 DENSE_FROM = 0.025
 """The density above which BLAS on dense tiles beats a sparse-by-sparse product."""
+FULL_FROM = 25
+"""The squared mean, in variances, above which a column is centred before it is multiplied. Such a
+column has hardly any zeros."""
+
+
+def sharing(matrix: Any, data: Array, indices: Array, indptr: Array, shape: Any = None) -> Any:
+    """A compressed matrix of the same kind on these arrays. SciPy would copy any that are views."""
+    like = type(matrix)(shape or matrix.shape, dtype=data.dtype)
+    like.data, like.indices, like.indptr = data, indices, indptr
+    return like
+
+
+def with_data(matrix: Any, data: Array) -> Any:
+    return sharing(matrix, data, matrix.indices, matrix.indptr)
+
+
+def run_of(matrix: Any, run: slice) -> Any:
+    """Some rows of a CSR matrix, or columns of a CSC one, without a copy."""
+    indptr, count = matrix.indptr[run.start : run.stop + 1], run.stop - run.start
+    stored = slice(indptr[0], indptr[-1])
+    shape = (count, matrix.shape[1]) if matrix.format == "csr" else (matrix.shape[0], count)
+    return sharing(matrix, matrix.data[stored], matrix.indices[stored], indptr - indptr[0], shape)
+
+
+def transposed(matrix: Any) -> Any:
+    twin = type(matrix)((1, 1)).T
+    return sharing(twin, matrix.data, matrix.indices, matrix.indptr, matrix.shape[::-1])
 
 
 @dataclass(frozen=True)
@@ -34,7 +61,7 @@ class CentredSparse:
 
     @property
     def T(self) -> CentredSparse:
-        return CentredSparse(self.sparse.T, self.right.T, self.left.T)
+        return CentredSparse(transposed(self.sparse), self.right.T, self.left.T)
 
     @property
     def thin(self) -> bool:
@@ -49,8 +76,9 @@ class CentredSparse:
         return (self.T @ other.T).T
 
     def tiles(self, height: int) -> Iterator[Array]:
+        by_rows = self.sparse.tocsr()
         for rows in runs(self.shape[0], height):
-            tile = self.sparse[rows].toarray()
+            tile = run_of(by_rows, rows).toarray()
             tile -= self.left[rows] @ self.right
             yield tile
 

@@ -21,6 +21,7 @@ from chunkpca.core.block import (
     place,
     squared,
 )
+from chunkpca.core.kernels.sparse import FULL_FROM, transposed, with_data
 
 
 @dataclass(frozen=True)
@@ -168,11 +169,11 @@ def _measure_sparse(block: Block, rows: Array, weights: Array) -> tuple[Array, A
     """Plain sums over the non-zeros. A column in which they cancel is mostly full: go dense."""
     values: Any = block.values if len(rows) == block.values.shape[0] else block.values[rows]
     data = values.data.astype(double(values.dtype))
-    kind, structure = type(values), (values.indices, values.indptr)
-    shift = weights @ kind((data, *structure), shape=values.shape) / weights.sum()
-    raw = weights @ kind((squared(data), *structure), shape=values.shape)
+    shift = transposed(with_data(values, data)) @ weights / weights.sum()
+    data = squared(data) if data.dtype.kind == "c" else np.square(data, out=data)
+    raw = transposed(with_data(values, data)) @ weights
     remainder, squares = np.zeros_like(shift), raw - squared(shift) * weights.sum()
-    if (full := squares < raw / 4).any():
+    if (full := squares < raw / FULL_FROM).any():
         part = Block.of(values[:, full].toarray())
         shift[full], remainder[full], squares[full] = _measure_dense(
             part, np.arange(len(rows)), weights
