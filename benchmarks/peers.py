@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import distributed  # noqa: F401  (Dask imports it during its first computation)
 import numpy as np
 from threadpoolctl import threadpool_limits
 

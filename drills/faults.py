@@ -25,8 +25,8 @@ import xarray as xr
 import zarr
 
 import chunkpca
-from chunkpca import schedule
 from chunkpca.cli import main as command
+from chunkpca.tasks import pausing
 
 JOBS = "reduce", "reduce --overwrite", "reduce --checkpoint", "update", "update --checkpoint"
 K, OLD_ROWS, ROWS, WIDTH = 4, 2000, 60_000, 48
@@ -104,7 +104,7 @@ def run(words, kill=None, largest_file=None):
 
 def child(words, largest_file):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    schedule.STRETCH_SECONDS = 0.02  # A short job then saves as many times as a long one.
+    pausing.STRETCH_SECONDS = 0.02  # A short job then saves as many times as a long one.
     if largest_file is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     command(words)

@@ -9,10 +9,10 @@ import dask
 import dask.array as da
 
 import chunkpca
-from chunkpca import schedule
 from chunkpca.cli import main
 from chunkpca.planning import reading
 from chunkpca.sources.zarr_reader import ZarrReader
+from chunkpca.tasks import pausing, progress
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
@@ -43,7 +43,7 @@ def _run(job, arguments, environment, signal, after, often, counts):
     os.environ.update(environment)  # The server's own dates from the first test.
     reading.PANEL_BYTES = 1
     if often:
-        schedule.STRETCH_SECONDS = schedule.WORK_PER_SAVE = 0
+        pausing.STRETCH_SECONDS = pausing.WORK_PER_SAVE = 0
     read, stages = ZarrReader.read, {}
 
     def counting(self, box, out=None):
@@ -59,7 +59,7 @@ def _run(job, arguments, environment, signal, after, often, counts):
             os.kill(os.getpid(), signal)
 
     ZarrReader.read = counting
-    with schedule.watching(progress), dask.config.set(num_workers=1):
+    with progress.watching(progress), dask.config.set(num_workers=1):
         job(*arguments)
 
 
@@ -85,8 +85,8 @@ def command(words):
 
 
 def hang():
-    schedule.GRACE_SECONDS = 0.1
-    with schedule.deferring_sigterm():
-        schedule.report("stuck", 0, 2)
-        schedule.report("stuck", 1, 2)
+    pausing.GRACE_SECONDS = 0.1
+    with pausing.deferring_sigterm():
+        progress.report("stuck", 0, 2)
+        progress.report("stuck", 1, 2)
         time.sleep(100)

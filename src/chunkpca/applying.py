@@ -19,11 +19,11 @@ from chunkpca.digest import digest
 from chunkpca.labels.arranging import align
 from chunkpca.labels.samples import Samples
 from chunkpca.labels.scores import arrange_scores, as_input, choose_modes
-from chunkpca.mapping import RowMap, map_rows
 from chunkpca.matrix import Matrix, with_measured_density
 from chunkpca.planning.rows import plan_rows
 from chunkpca.record import Record
-from chunkpca.schedule import current_crew
+from chunkpca.tasks.mapping import RowMap, map_rows
+from chunkpca.tasks.schedule import current_crew
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from chunkpca.schedule import Crew
+from chunkpca.tasks.schedule import Crew
 
 _MIB = 1 << 20
 

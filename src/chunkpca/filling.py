@@ -15,7 +15,7 @@ from chunkpca.core.model import Model
 from chunkpca.core.rotation import nearest_rotation
 from chunkpca.errors import AccuracyError
 from chunkpca.options import Options
-from chunkpca.passes import Passes
+from chunkpca.tasks.passes import Passes
 
 SETTLED = 1e-3
 """Filling stops once a round moves the fitted values by this share of the noise's spread."""

@@ -21,10 +21,10 @@ from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.errors import AccuracyError, BudgetError
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
-from chunkpca.passes import Journal, Passes
 from chunkpca.planning.plan import Demand, Plan, plan_fit
 from chunkpca.solvers import covariance, gradient, gram, krylov, sketch, tsqr
 from chunkpca.solvers.problem import FellShort, Problem, Solution, Summary
+from chunkpca.tasks.passes import Journal, Passes
 
 T = TypeVar("T")
 

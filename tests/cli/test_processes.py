@@ -21,7 +21,7 @@ from truth import reference
 from chunkpca import PCA
 from chunkpca.budget import budget
 from chunkpca.cli import main
-from chunkpca.schedule import current_client, current_crew
+from chunkpca.tasks.schedule import current_client, current_crew
 
 
 def listening():

@@ -19,10 +19,11 @@ from distributed import Client, Future, Security
 from truth import assert_right, decaying
 
 import chunkpca
-from chunkpca import PCA, schedule
+from chunkpca import PCA
 from chunkpca.cli import main
 from chunkpca.errors import InputError, StoreError
 from chunkpca.sources.zarr_reader import ZarrReader
+from chunkpca.tasks import progress, schedule
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 TALL, SQUARE = decaying(4000, 16), decaying(1200, 1000)
@@ -182,7 +183,7 @@ def test_columns_are_read_in_slabs_under_a_small_budget(client, stored, traffic)
 
 def test_workers_write_scores_and_rebuild_data(client, stored, traffic, tmp_path):
     source, told = stored(TALL, (500, 16)), []
-    with schedule.watching(lambda *news: told.append(news)):
+    with progress.watching(lambda *news: told.append(news)):
         pca = PCA().partial_fit(source)
         traffic.clear()
         chunkpca.write(pca.transform(source), tmp_path / "scores", resume=True)
@@ -203,7 +204,7 @@ def test_errors_arrive_as_they_are(client, stored, solver):
         PCA(2, solver=solver).fit(source)
     zarr.open_array(source)[3210, 5] = 0
     (source / "c/2/0").write_bytes(b"damaged")
-    with pytest.raises(StoreError, match="c/2/0"), schedule.watching(lambda *_: None):
+    with pytest.raises(StoreError, match="c/2/0"), progress.watching(lambda *_: None):
         PCA(2, solver=solver).fit(source)
 
 
@@ -220,7 +221,7 @@ def test_losing_a_worker_changes_nothing(client, start, stored, solver, x, stage
             if stage in name and done == 1:
                 victim.kill()
 
-        with schedule.watching(kill):
+        with progress.watching(kill):
             found = PCA(3, solver=solver).fit(source)
         assert victim.wait(10) == -9
     np.testing.assert_array_equal(found.explained_variance_, expected.explained_variance_)

@@ -22,13 +22,13 @@ import xarray as xr
 import zarr
 from s3 import s3, s3_endpoint  # noqa: F401
 
-from chunkpca import schedule
 from chunkpca.errors import StoreError
 from chunkpca.sources.request import Request
 from chunkpca.sources.zarr import open_zarr
 from chunkpca.store import disk
 from chunkpca.store.reader import read_groups
 from chunkpca.store.writer import check_output, locked, staged_file, write_groups
+from chunkpca.tasks import blocks, pausing
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 
@@ -127,7 +127,7 @@ def test_a_large_numpy_variable_is_cut_into_chunks(out):
 
 @pytest.mark.parametrize("rows", [(1,) * 40, (1, 2) * 13 + (1,)])
 def test_shared_blocks_are_computed_once(out, rows, monkeypatch):
-    monkeypatch.setattr(schedule, "LONGEST_STRETCH", 1)
+    monkeypatch.setattr(pausing, "LONGEST_STRETCH", 1)
     blocks = counted(calls := [], (rows, 3))
     both = {"scores": (("s", "m"), (2 * blocks).rechunk({1: 1})), "error": ("s", blocks.sum(1))}
     with dask.config.set(num_workers=1):
@@ -298,7 +298,7 @@ def test_resume(anywhere, token, monkeypatch):
             yield range(i, i + 1)
             save(i + 1)
 
-    monkeypatch.setattr(schedule, "stretches", one_at_a_time)
+    monkeypatch.setattr(blocks, "stretches", one_at_a_time)
     with pytest.raises(RuntimeError, match="pre-empted"):
         write_groups(result(counted([], failing=[6])), path, resume="same", **options)
     with pytest.raises((FileNotFoundError, StoreError)):

@@ -17,7 +17,7 @@ QUIET_SECONDS = 30
 
 @contextmanager
 def progress() -> Iterator[None]:
-    from chunkpca.schedule import watching
+    from chunkpca.tasks.progress import watching
 
     if sys.stderr.isatty():
         with closing(_Bar()) as bar, watching(bar):

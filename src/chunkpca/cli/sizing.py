@@ -15,7 +15,7 @@ from chunkpca.options import Options
 from chunkpca.planning.plan import Plan
 from chunkpca.planning.reading import MB
 from chunkpca.planning.rows import plan_rows
-from chunkpca.schedule import current_crew
+from chunkpca.tasks.schedule import current_crew
 
 LATER_IMPORTS = 170 * MB
 """SciPy, Dask's arrays, xarray and Arrow, which planning does not load."""

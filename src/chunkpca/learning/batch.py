@@ -15,8 +15,8 @@ from chunkpca.labels.seen import MOST_KEYS
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
 from chunkpca.planning.plan import Demand
-from chunkpca.schedule import current_crew
 from chunkpca.sources.slicing import part_of
+from chunkpca.tasks.schedule import current_crew
 
 
 @dataclass(frozen=True)

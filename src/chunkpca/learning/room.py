@@ -14,8 +14,8 @@ from chunkpca.errors import BudgetError
 from chunkpca.matrix import Field, Matrix
 from chunkpca.options import Options
 from chunkpca.planning.plan import Demand, plan_fit
-from chunkpca.schedule import Crew
 from chunkpca.solvers.problem import Summary
+from chunkpca.tasks.schedule import Crew
 
 _SURELY = 24, 32 << 20
 """So many copies of the rows, and so many bytes, hold any plan. Small batches skip planning."""

@@ -17,7 +17,7 @@ from chunkpca.learning.batch import Batch
 from chunkpca.matrix import with_measured_density
 from chunkpca.options import Options
 from chunkpca.planning.plan import Demand
-from chunkpca.schedule import deferring_sigterm
+from chunkpca.tasks.pausing import deferring_sigterm
 
 
 @contextmanager

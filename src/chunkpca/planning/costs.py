@@ -13,7 +13,7 @@ from chunkpca.core.kernels.sparse import DENSE_FROM
 from chunkpca.core.summaries.sketch import sketch_height
 from chunkpca.core.summaries.triangle import tallest_stack
 from chunkpca.planning.reading import MB, Reading
-from chunkpca.tiling import Tiling
+from chunkpca.tasks.tiling import Tiling
 
 SINGLE, DOUBLE = 1 / 150e9, 1 / 65e9
 """Seconds for a floating-point operation in a large product."""

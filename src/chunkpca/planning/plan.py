@@ -13,10 +13,10 @@ from chunkpca.matrix import Matrix
 from chunkpca.options import Options
 from chunkpca.planning.costs import COSTS, SPARE, TOUCH, Cost, Setting
 from chunkpca.planning.reading import MB, Reading
-from chunkpca.schedule import Crew
-from chunkpca.tiling import Tiling
+from chunkpca.tasks.schedule import Crew
+from chunkpca.tasks.tiling import Tiling
 
-BASE = 5 * MB
+BASE = 10 * MB
 """Python objects, and code that is paged in."""
 THREAD = 5 * MB
 """A thread's stack, BLAS workspace and cache-sized tiles."""

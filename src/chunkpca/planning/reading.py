@@ -12,9 +12,9 @@ import numpy as np
 from chunkpca.core.block import double
 from chunkpca.data import Reader, is_dask
 from chunkpca.matrix import Field, Matrix
-from chunkpca.passes import GRAPH_CHUNKS, PIECE_CELLS
-from chunkpca.schedule import Crew
-from chunkpca.tiling import Tiling, band, leader
+from chunkpca.tasks.passes import GRAPH_CHUNKS, PIECE_CELLS
+from chunkpca.tasks.schedule import Crew
+from chunkpca.tasks.tiling import Tiling, band, leader
 
 MB = 1 << 20
 PANEL_BYTES = 16 * MB

@@ -9,8 +9,8 @@ from chunkpca.core.block import CACHED
 from chunkpca.matrix import Matrix
 from chunkpca.planning.plan import BASE, THREAD, refusal
 from chunkpca.planning.reading import MB, Reading
-from chunkpca.schedule import Crew
-from chunkpca.tiling import Tiling
+from chunkpca.tasks.schedule import Crew
+from chunkpca.tasks.tiling import Tiling
 
 RESULT_BYTES = 32 * MB
 """A comfortable block of a result, where the input's chunks leave the choice open."""

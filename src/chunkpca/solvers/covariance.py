@@ -16,9 +16,9 @@ from chunkpca.core.kernels.products import Noise, gram, tile_height
 from chunkpca.core.spectrum import Goal, Spectrum, angles, svd_error
 from chunkpca.core.summaries.scatter import Scatter
 from chunkpca.errors import ChunkPCAError
-from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.problem import FellShort, Problem, Solution
+from chunkpca.tasks.passes import Passes
 
 PILOT_SHARE = 0.02
 """Of the whole cost, the most that an early look may take."""

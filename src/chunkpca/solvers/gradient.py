@@ -15,10 +15,10 @@ from chunkpca.core.block import CACHED, Array, Block, double, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise
 from chunkpca.core.kernels.products import tiles_of
 from chunkpca.core.spectrum import Spectrum
-from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.krylov import image_of
 from chunkpca.solvers.problem import Problem, Solution, survey
+from chunkpca.tasks.passes import Passes
 
 ENOUGH = 1e-2
 """A relative residual this small puts a true variance within as much of the one found."""

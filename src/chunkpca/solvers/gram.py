@@ -21,10 +21,10 @@ from chunkpca.core.kernels.qr import householder, triangle_of
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.spectrum import Goal, angles, spectrum_of_factor
 from chunkpca.core.summaries.moments import Moments, Strips
-from chunkpca.passes import Passes
 from chunkpca.planning.costs import SPARE
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.problem import FellShort, Problem, Solution, check_room, lift
+from chunkpca.tasks.passes import Passes
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,10 @@ from chunkpca.core.preparation import Preparation
 from chunkpca.core.spectrum import NULL, Goal, Spectrum, angles
 from chunkpca.core.summaries.moments import Moments
 from chunkpca.core.summaries.probe import Probe
-from chunkpca.passes import Passes
 from chunkpca.planning.costs import SPARE, krylov_steps
 from chunkpca.planning.plan import Plan, starts_early
 from chunkpca.solvers.problem import FellShort, Problem, Solution, check_room, lift, lines, survey
+from chunkpca.tasks.passes import Passes
 
 DIRECT = ("covariance", "tsqr", "gram")
 MOST_STEPS = 20_000

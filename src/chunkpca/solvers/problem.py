@@ -17,8 +17,8 @@ from chunkpca.core.summaries.scatter import Scatter
 from chunkpca.core.summaries.sketch import Sketch
 from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.options import Options
-from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
+from chunkpca.tasks.passes import Passes
 
 Summary = Scatter | Triangle | Sketch
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from chunkpca.core.block import EPS, squared
 from chunkpca.core.summaries.sketch import Sketch, sketch_height
-from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.problem import Problem, Solution
 from chunkpca.solvers.tsqr import spectrum_of_rows
+from chunkpca.tasks.passes import Passes
 
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:

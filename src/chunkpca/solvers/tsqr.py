@@ -12,10 +12,10 @@ from chunkpca.core.spectrum import Goal, Spectrum, spectrum_of_factor
 from chunkpca.core.summaries.moments import Moments
 from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.errors import AccuracyError
-from chunkpca.passes import Passes
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.covariance import with_noise
 from chunkpca.solvers.problem import Problem, Solution
+from chunkpca.tasks.passes import Passes
 
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:

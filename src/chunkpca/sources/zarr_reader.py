@@ -14,6 +14,7 @@ from chunkpca.sources.zarr_census import Census, chunks_of, damaged, unwritten_s
 from chunkpca.sources.zarr_fetch import Fetcher, chunks_at_once
 from chunkpca.sources.zarr_marks import lies_in_result
 from chunkpca.sources.zarr_packing import Packing
+from chunkpca.sources.zarr_pipeline import sole_compressor
 from chunkpca.sources.zarr_stores import is_remote, location, name_of
 
 
@@ -40,8 +41,12 @@ class ZarrReader(Reader):
         check_numeric(array)
         packing = self._packing = Packing.of(array)
         self.shape, self.dtype, self.chunks = array.shape, packing.dtype, chunks_of(array)
-        # The stored bytes and the decoded chunk; a shard's share is assembled once more.
-        stored = 2 + (self.chunks != chunks_of(array, files=True)) + (packing.stored != self.dtype)
+        # The stored bytes and the decoded chunk, twice over for codecs that decode in steps. A
+        # shard's share is assembled once more.
+        stored = (
+            2 if sole_compressor(array.metadata) or array.shards or not array.compressors else 4
+        )
+        stored += (self.chunks != chunks_of(array, files=True)) + (packing.stored != self.dtype)
         self.overhead = (stored * packing.stored.itemsize + len(packing.gaps)) / self.dtype.itemsize
         self.at_once = None if packing.stored != self.dtype else chunks_at_once(array)
         self.seconds_per_byte = 1e-8 if is_remote(array.store) else 1e-9

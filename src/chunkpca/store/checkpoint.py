@@ -25,7 +25,7 @@ _MARK = "chunkpca-checkpoint.json"
 
 
 class Checkpoint:
-    """A `chunkpca.passes.Journal`."""
+    """A `chunkpca.tasks.passes.Journal`."""
 
     def __init__(self, folder: str, job: Mapping[str, str]) -> None:
         """`job` says what the work depends on. A folder that holds other work is refused."""

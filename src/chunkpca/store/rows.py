@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chunkpca import schedule
 from chunkpca.core.block import Array
 from chunkpca.data import Box
 from chunkpca.errors import InputError
+from chunkpca.tasks import pausing, progress, schedule
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -161,14 +161,14 @@ def _blocks(arrays: Sequence[xr.DataArray], dims: Sequence[str]) -> Iterator[tup
     boxes = slices_from_chunks(tuple(chunks.values()))
     places = list(product(*(range(len(sizes)) for sizes in chunks.values())))
     batch = _batch(chunks, row_bytes)
-    schedule.report("writing rows", 0, len(places))
+    progress.report("writing rows", 0, len(places))
     for start in range(0, len(places), batch):
         due = places[start : start + batch]
         keys = [(a.name, *place, *(0,) * (a.ndim - len(dims))) for place in due for a in data]
         blocks = schedule.run(dict(data[0].__dask_optimize__(graph, keys)), keys)
         for box in boxes[start : start + batch]:
             yield box, [np.asarray(blocks.pop(0)) for _ in data]
-        schedule.report("writing rows", start + len(due), len(places))
+        progress.report("writing rows", start + len(due), len(places))
 
 
 def _batch(chunks: Mapping[Any, Sequence[int]], row_bytes: int) -> int:
@@ -178,4 +178,4 @@ def _batch(chunks: Mapping[Any, Sequence[int]], row_bytes: int) -> int:
     """
     crew, block = schedule.current_crew(), prod(map(max, chunks.values())) * row_bytes
     busy = min(crew.workers, 4) * crew.threads
-    return max(busy, min(TABLE_BYTES // max(block, 1), schedule.LONGEST_STRETCH))
+    return max(busy, min(TABLE_BYTES // max(block, 1), pausing.LONGEST_STRETCH))

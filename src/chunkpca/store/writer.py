@@ -19,7 +19,6 @@ from zarr.storage import StorePath
 
 from chunkpca.data import Box, is_dask
 from chunkpca.errors import StoreError
-from chunkpca.schedule import deferring_sigterm, for_each_block_together
 from chunkpca.sources.zarr_census import regular
 from chunkpca.sources.zarr_marks import FORMAT_VERSION
 from chunkpca.sources.zarr_stores import complete, is_url, list_keys, resolved
@@ -27,6 +26,8 @@ from chunkpca.store import disk, guards
 from chunkpca.store.disk import locked
 from chunkpca.store.guards import Pathlike
 from chunkpca.store.targets import Bucket, Folder, Staging
+from chunkpca.tasks.blocks import for_each_block
+from chunkpca.tasks.pausing import deferring_sigterm
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -146,9 +147,7 @@ def _stream(lazy: Mapping[str, tuple[Any, Any]], staging: Staging, saving: bool)
             jobs.append((values.rechunk(grid, method="tasks"), write))
         family = ", ".join(names)
         on_pause = partial(save, family) if saving else None
-        for_each_block_together(
-            jobs, f"writing {family}", progress.get(family, 0), on_pause, ragged
-        )
+        for_each_block(jobs, f"writing {family}", progress.get(family, 0), on_pause, ragged)
 
 
 def _families(arrays: Mapping[str, Any]) -> list[list[str]]:

@@ -12,10 +12,11 @@ from uuid import uuid4
 
 from chunkpca.core.block import BadValue, Block
 from chunkpca.data import Box, is_dask
-from chunkpca.loading import Buffers, Panel, Pieces, buffer_size, load
 from chunkpca.matrix import Matrix, Region
-from chunkpca.schedule import Graph, graph_of, turn
-from chunkpca.tiling import Tiling
+from chunkpca.tasks.loading import Buffers, Panel, Pieces, buffer_size, load
+from chunkpca.tasks.schedule import Graph
+from chunkpca.tasks.tiling import Tiling
+from chunkpca.tasks.turns import turn
 
 Needs = list[tuple[int, Box, Any]]
 """The field, the box and the key of each value that a task takes from others."""
@@ -128,7 +129,7 @@ class Builder:
     def complete(self) -> Graph:
         """With the user's own tasks for the blocks that are needed."""
         for i, keys in self._wanted.items():
-            self.graph |= graph_of(self._chunks.arrays[i], list(keys))
+            self.graph |= _graph_of(self._chunks.arrays[i], list(keys))
         return self.graph
 
 
@@ -137,3 +138,8 @@ def _apply(fixed: tuple[Any, Any, list[Any]], job: Job, buffers: Buffers, *value
     pieces = [(*place, value) for place, value in zip(places, values, strict=False)]
     with job.turn():
         return function(job, buffers, argument, pieces)
+
+
+def _graph_of(array: Any, keys: list[Any]) -> Graph:
+    """The optimised tasks behind some blocks of a Dask array."""
+    return dict(array.__dask_optimize__(array.__dask_graph__(), keys))

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from chunkpca import schedule
 from chunkpca.core.block import Array, Block, Index
 from chunkpca.data import Box
 from chunkpca.digest import digest
-from chunkpca.graphs import Builder, Chunks, Job
-from chunkpca.loading import Buffers, Panel, Pieces
 from chunkpca.matrix import Matrix, Region, extent
-from chunkpca.tiling import Tiling, grid, joined, side
+from chunkpca.tasks import schedule
+from chunkpca.tasks.graphs import Builder, Chunks, Job
+from chunkpca.tasks.loading import Buffers, Panel, Pieces
+from chunkpca.tasks.tiling import Tiling, grid, joined, side
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
-from chunkpca import schedule
 from chunkpca.budget import give_back
 from chunkpca.core.block import Block, runs
 from chunkpca.data import Box
-from chunkpca.graphs import Builder, Chunks, Job, Needs
-from chunkpca.loading import Buffers, Panel, Pieces, fetch, load
 from chunkpca.matrix import Matrix, Region
-from chunkpca.schedule import Crew
-from chunkpca.tiling import Tiling, lines_in, overlap, pieces, slabs
+from chunkpca.tasks import pausing, progress, schedule
+from chunkpca.tasks.graphs import Builder, Chunks, Job, Needs
+from chunkpca.tasks.loading import Buffers, Panel, Pieces, fetch, load
+from chunkpca.tasks.schedule import Crew
+from chunkpca.tasks.tiling import Tiling, lines_in, overlap, pieces, slabs
 
 T = TypeVar("T")
 Stage = Callable[[Block], Block]
@@ -115,7 +115,7 @@ class Passes:
                     pilot(summary)
             if page:
                 page.save(None, summary)
-                schedule.exit_if_terminated()
+                pausing.exit_if_terminated()
         self.count += self.tiling.reads
         result: T = summary
         return result
@@ -132,7 +132,7 @@ class Passes:
         self._hold(prepare)
         state, report = saved if done else state, _Counter(name, done, len(self._panels))
         save = (lambda done: page.save(done, state)) if page else None
-        for stretch in schedule.stretches(done, len(self._panels), 1, save):
+        for stretch in pausing.stretches(done, len(self._panels), 1, save):
             for i in stretch:
                 job = Job(self._light, self.tiling, replace(work, step=partial(step, state)))
                 state = self._merged(name, job, [range(i, i + 1)], None, report)
@@ -156,8 +156,8 @@ class Passes:
         if first:
             yield range(first)
         chunks = max(len(self._chunks.of_region(self._panels[0].region)), 1)
-        most = min(schedule.LONGEST_STRETCH // 2, GRAPH_CHUNKS // chunks)
-        yield from schedule.stretches(first or done, len(self._leaves), self._unit, save, most)
+        most = min(pausing.LONGEST_STRETCH // 2, GRAPH_CHUNKS // chunks)
+        yield from pausing.stretches(first or done, len(self._leaves), self._unit, save, most)
 
     def _fold(self, name: str, job: Job, stretch: range, summary: Any, report: _Counter) -> Any:
         """One graph for each slab, so that a slab is let go before the next is read."""
@@ -267,7 +267,7 @@ class Passes:
             self._crew.remote or not all(map(_changes_in_place(prepare), raw.values()))
         )
         for some in runs(count, self._unit if copies else 16 * self._unit):
-            schedule.exit_if_terminated()
+            pausing.exit_if_terminated()
             build = Builder("hold", job, self._chunks)
             keys = []
             for i in range(some.start, some.stop):
@@ -292,11 +292,11 @@ class _Counter:
     def __init__(self, name: str, done: int, total: int) -> None:
         self._name, self._done, self._total = name, done, total
         if total:
-            schedule.report(name, done, total)
+            progress.report(name, done, total)
 
     def __call__(self) -> None:
         self._done += 1
-        schedule.report(self._name, self._done, self._total)
+        progress.report(self._name, self._done, self._total)
 
 
 def _changes_in_place(prepare: Any) -> Callable[[Block], bool]:

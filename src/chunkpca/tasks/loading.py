@@ -15,7 +15,7 @@ from chunkpca.core.kernels.sparse import run_of, sharing
 from chunkpca.data import Box, Reader, is_sparse
 from chunkpca.errors import InputError
 from chunkpca.matrix import Field, Matrix, Region, extent, whole
-from chunkpca.tiling import overlap, within
+from chunkpca.tasks.tiling import overlap, within
 
 Pieces = Sequence[tuple[int, Box, Any]]
 """Values that other tasks computed: the field, the box of it, and the array."""

@@ -1,0 +1,1 @@
+"""Everything that knows Dask: cutting a matrix, building graphs and running them."""
