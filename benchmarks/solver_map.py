@@ -1,4 +1,4 @@
-"""Draw which solver the planner gives to each shape: ``python -m benchmarks.solver_map OUT.png``."""
+"""Draw the solver that each shape gets: ``python -m benchmarks.solver_map OUT.png``."""
 
 import sys
 

@@ -50,7 +50,7 @@ def _run(job, arguments, environment, signal, after, often, counts):
         counts[1] += box[0].stop - box[0].start
         return read(self, box, out)
 
-    def progress(stage, done, total):
+    def watch(stage, done, total):
         # Panels that stay in memory between passes must be read again by every run.
         counts[0] += done == stages.get(stage, -2) + 1 and stage not in ("Reading", "Preparing")
         stages[stage] = done
@@ -59,7 +59,7 @@ def _run(job, arguments, environment, signal, after, often, counts):
             os.kill(os.getpid(), signal)
 
     ZarrReader.read = counting
-    with progress.watching(progress), dask.config.set(num_workers=1):
+    with progress.watching(watch), dask.config.set(num_workers=1):
         job(*arguments)
 
 

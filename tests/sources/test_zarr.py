@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections import Counter
 
+import numcodecs
 import numpy as np
 import pytest
 import xarray as xr
@@ -221,16 +222,28 @@ def test_each_chunk_is_got_once_from_the_users_store(path):
 def test_a_local_read_stays_on_its_thread_and_leaves_the_settings(path, monkeypatch):
     zarr.create_array(path, data=X, chunks=(4, 3))
     data, threads, settings = opened(path), set(), repr(zarr.config.config)
-    from_bytes = zarr.buffer.cpu.Buffer.from_bytes
+    decode = numcodecs.Zstd.decode
 
-    def spy(stored):
+    def spy(*args, **options):
         threads.add(threading.current_thread())
-        return from_bytes(stored)
+        return decode(*args, **options)
 
-    monkeypatch.setattr(zarr.buffer.cpu.Buffer, "from_bytes", spy)
+    monkeypatch.setattr(numcodecs.Zstd, "decode", spy)
     np.testing.assert_array_equal(values(data), X)
     assert threads == {threading.current_thread()}
     assert repr(zarr.config.config) == settings
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("rows", [3, 5])
+def test_a_sound_chunk_of_the_wrong_size_is_not_taken(path, version, rows):
+    """Chunks are decoded into reused memory, where a short one would leave old values."""
+    codec = numcodecs.Zstd() if version == 2 else zarr.codecs.ZstdCodec()
+    zarr.create_array(path, data=X, chunks=(4, X.shape[1]), zarr_format=version, compressors=codec)
+    key = "1.0" if version == 2 else "c/1/0"
+    (path / key).write_bytes(numcodecs.Zstd().encode(np.ascontiguousarray(X[:rows])))
+    with pytest.raises(StoreError, match=key):
+        values(opened(path))
 
 
 def test_reading_works_inside_a_notebooks_event_loop(path):

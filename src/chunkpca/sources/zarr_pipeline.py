@@ -46,14 +46,16 @@ class InPlacePipeline(_Base):  # type: ignore[misc]
     """For one thread. Whatever is out of the ordinary is left to Zarr's own code."""
 
     async def read(self, batch_info: Any, out: Any, drop_axes: Any = ()) -> Any:
-        rest = [item for item in batch_info if not await _decoded(*item[:4], out.as_numpy_array())]
+        values = out.as_numpy_array()
+        rest = [item for item in batch_info if not await _decoded(item, values)]
         return await super().read(rest, out, drop_axes)
 
     def read_sync(self, batch_info: Any, out: Any, drop_axes: Any = (), **_: Any) -> Any:
         return super().read_sync(batch_info, out, drop_axes, max_workers=1)
 
 
-async def _decoded(source: Any, spec: Any, part: Any, place: Any, out: NDArray[Any]) -> bool:
+async def _decoded(item: Any, out: NDArray[Any]) -> bool:
+    source, spec, part, place, _ = item
     compressor = source.store.compressor
     if compressor is None or out.dtype.kind not in "biufc":
         return False

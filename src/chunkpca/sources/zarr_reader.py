@@ -41,8 +41,8 @@ class ZarrReader(Reader):
         check_numeric(array)
         packing = self._packing = Packing.of(array)
         self.shape, self.dtype, self.chunks = array.shape, packing.dtype, chunks_of(array)
-        # The stored bytes and the decoded chunk, twice over for codecs that decode in steps. A
-        # shard's share is assembled once more.
+        # The stored bytes and the decoded chunk, twice over for codecs that decode in steps.
+        # A shard's share is assembled once more.
         stored = (
             2 if sole_compressor(array.metadata) or array.shards or not array.compressors else 4
         )
