@@ -149,8 +149,8 @@ FORMATS = {
     "npy": (write_npy, read_npy, 4 * COLUMNS, ["chunkpca.sources.npy"]),
     "h5": (write_h5, read_h5, 4 * COLUMNS, ["h5py", "chunkpca.sources.hdf5"]),
     "nc": (write_nc, read_nc, 4 * COLUMNS, ["netCDF4", "chunkpca.sources.netcdf"]),
-    "parquet": (write_parquet, read_parquet, 4 * COLUMNS, ["chunkpca.sources.parquet"]),
-    "csv": (write_csv, read_csv, 10 * COLUMNS, ["duckdb", "chunkpca.sources.csv"]),
+    "parquet": (write_parquet, read_parquet, 4 * COLUMNS, ["chunkpca.sources.table.parquet"]),
+    "csv": (write_csv, read_csv, 10 * COLUMNS, ["duckdb", "chunkpca.sources.table.csv"]),
     "h5ad": (write_h5ad, read_h5ad, 8 * KEPT * GENES, ["anndata", "chunkpca.sources.anndata"]),
     "tif": (write_tif, read_tif, 4 * COLUMNS, ["chunkpca.sources.geotiff"]),
 }

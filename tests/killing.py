@@ -11,7 +11,7 @@ import dask.array as da
 import chunkpca
 from chunkpca.cli import main
 from chunkpca.planning import reading
-from chunkpca.sources.zarr_reader import ZarrReader
+from chunkpca.sources.zarr.reader import ZarrReader
 from chunkpca.tasks import pausing, progress
 
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -22,7 +22,7 @@ import chunkpca
 from chunkpca import PCA
 from chunkpca.cli import main
 from chunkpca.errors import InputError, StoreError
-from chunkpca.sources.zarr_reader import ZarrReader
+from chunkpca.sources.zarr.reader import ZarrReader
 from chunkpca.tasks import progress, schedule
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"

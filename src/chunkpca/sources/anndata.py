@@ -35,8 +35,8 @@ def open_anndata(request: Request) -> Data:
 
 def open_anndata_group(group: Any, request: Request) -> Data:
     """Open a Zarr group that holds AnnData."""
-    from chunkpca.sources.zarr_reader import ZarrReader
-    from chunkpca.sources.zarr_stores import location, name_of
+    from chunkpca.sources.zarr.reader import ZarrReader
+    from chunkpca.sources.zarr.stores import location, name_of
 
     readers = []
 

@@ -19,7 +19,7 @@ from chunkpca.sources.request import Request
 
 @dataclass(frozen=True)
 class Format:
-    """A file format, read by ``open_<module>`` in the module of that name."""
+    """A file format, whose module ``a.b`` has a function ``open_b`` that reads it."""
 
     name: str
     module: str
@@ -40,8 +40,10 @@ FORMATS = (
     Format("NetCDF", "netcdf", (".nc", ".nc4", ".cdf", ".netcdf"), ("variables",)),
     Format("HDF5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), ("variables", "absent_chunks")),
     Format("NumPy", "npy", (".npy",)),
-    Format("Parquet", "parquet", (".parquet", ".pq", ".parq"), (*_COLUMNS, "storage_options")),
-    Format("CSV", "csv", (".csv", ".tsv", ".csv.gz", ".tsv.gz"), _COLUMNS),
+    Format(
+        "Parquet", "table.parquet", (".parquet", ".pq", ".parq"), (*_COLUMNS, "storage_options")
+    ),
+    Format("CSV", "table.csv", (".csv", ".tsv", ".csv.gz", ".tsv.gz"), _COLUMNS),
     Format("AnnData", "anndata", (".h5ad",), ("variables", *_COLUMNS)),
     Format("GeoTIFF", "geotiff", (".tif", ".tiff"), _COLUMNS),
 )
@@ -74,7 +76,8 @@ def open_paths(
         storage_options,
     )
     _check_options(form, request)
-    opener = getattr(import_module(f"chunkpca.sources.{form.module}"), f"open_{form.module}")
+    module = import_module(f"chunkpca.sources.{form.module}")
+    opener = getattr(module, "open_" + form.module.rpartition(".")[2])
     if len(files) == 1:
         data: Data = opener(request)
     else:

@@ -18,7 +18,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from chunkpca.sources.zarr_stores import is_url, resolved
+from chunkpca.sources.zarr.stores import is_url, resolved
 from chunkpca.store.guards import ROOT, Pathlike
 
 _held: set[tuple[int, int, Path]] = set()

@@ -16,8 +16,8 @@ import zarr
 from chunkpca.data import Reader
 from chunkpca.digest import digest
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr_marks import CONTENTS, FORMAT
-from chunkpca.sources.zarr_stores import is_url, location, resolved
+from chunkpca.sources.zarr.marks import CONTENTS, FORMAT
+from chunkpca.sources.zarr.stores import is_url, location, resolved
 
 Pathlike = str | os.PathLike[str]
 

@@ -17,7 +17,7 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
 from chunkpca.errors import StoreError, require
-from chunkpca.sources.zarr_stores import store_at
+from chunkpca.sources.zarr.stores import store_at
 from chunkpca.store import disk, guards
 from chunkpca.store.guards import ROOT
 

@@ -19,9 +19,9 @@ from zarr.storage import StorePath
 
 from chunkpca.data import Box, is_dask
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr_census import regular
-from chunkpca.sources.zarr_marks import FORMAT_VERSION
-from chunkpca.sources.zarr_stores import complete, is_url, list_keys, resolved
+from chunkpca.sources.zarr.census import regular
+from chunkpca.sources.zarr.marks import FORMAT_VERSION
+from chunkpca.sources.zarr.stores import complete, is_url, list_keys, resolved
 from chunkpca.store import disk, guards
 from chunkpca.store.disk import locked
 from chunkpca.store.guards import Pathlike

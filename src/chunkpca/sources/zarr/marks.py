@@ -7,7 +7,7 @@ from typing import Any
 import zarr
 
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr_stores import location, name_of, open_node, unwrapped
+from chunkpca.sources.zarr.stores import location, name_of, open_node, unwrapped
 
 FORMAT_VERSION = 1
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Box, Reader
 from chunkpca.errors import InputError, StoreError
-from chunkpca.sources.zarr_census import Census, chunks_of, damaged, unwritten_samples
-from chunkpca.sources.zarr_fetch import Fetcher, chunks_at_once
-from chunkpca.sources.zarr_marks import lies_in_result
-from chunkpca.sources.zarr_packing import Packing
-from chunkpca.sources.zarr_pipeline import sole_compressor
-from chunkpca.sources.zarr_stores import is_remote, location, name_of
+from chunkpca.sources.zarr.census import Census, chunks_of, damaged, unwritten_samples
+from chunkpca.sources.zarr.fetch import Fetcher, chunks_at_once
+from chunkpca.sources.zarr.marks import lies_in_result
+from chunkpca.sources.zarr.packing import Packing
+from chunkpca.sources.zarr.pipeline import sole_compressor
+from chunkpca.sources.zarr.stores import is_remote, location, name_of
 
 
 def check_numeric(array: zarr.Array[Any]) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import zarr
 from zarr.core.sync import collect_aiterator
 
-from chunkpca.sources.zarr_marks import COORDINATES
-from chunkpca.sources.zarr_packing import dimensions_of
+from chunkpca.sources.zarr.marks import COORDINATES
+from chunkpca.sources.zarr.packing import dimensions_of
 
 
 def members_of(group: zarr.Group) -> dict[str, zarr.Array[Any] | zarr.Group]:

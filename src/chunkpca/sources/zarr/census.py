@@ -18,7 +18,7 @@ from zarr.storage import FsspecStore
 
 from chunkpca.data import Chunks
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr_stores import complete, is_plain, list_keys, name_of
+from chunkpca.sources.zarr.stores import complete, is_plain, list_keys, name_of
 
 MOST_REMOTE_SHARDS = 1000
 """Beyond this, a request for each shard's index would delay every start."""

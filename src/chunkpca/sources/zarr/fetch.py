@@ -18,9 +18,9 @@ from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from chunkpca.data import Box
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr_census import chunks_of, damaged
-from chunkpca.sources.zarr_pipeline import FUSED, in_place, sole_compressor
-from chunkpca.sources.zarr_stores import complete, is_plain
+from chunkpca.sources.zarr.census import chunks_of, damaged
+from chunkpca.sources.zarr.pipeline import FUSED, in_place, sole_compressor
+from chunkpca.sources.zarr.stores import complete, is_plain
 
 
 def chunks_at_once(array: zarr.Array[Any]) -> int | None:

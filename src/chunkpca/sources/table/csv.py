@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from chunkpca.data import Data
 from chunkpca.errors import BudgetError, InputError, require
 from chunkpca.sources.checks import reading
-from chunkpca.sources.csv_layout import GAPS, Layout, layout_of, open_text
 from chunkpca.sources.raw import RawReader, Scratch
 from chunkpca.sources.request import Request
 from chunkpca.sources.table import choose_features, refuse_id, refuse_repeated, table_data
-from chunkpca.sources.table_labels import LabelColumns, pa, pc
+from chunkpca.sources.table.csv_layout import GAPS, Layout, layout_of, open_text
+from chunkpca.sources.table.labels import LabelColumns, pa, pc
 
 arrow_csv = require("pyarrow.csv", "tables")
 

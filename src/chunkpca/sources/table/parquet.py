@@ -18,7 +18,7 @@ from chunkpca.sources.checks import reading
 from chunkpca.sources.raw import RawReader, Scratch
 from chunkpca.sources.request import Request
 from chunkpca.sources.table import choose_features, listed, refuse_id, refuse_repeated, table_data
-from chunkpca.sources.table_labels import LabelColumns, pa, pc
+from chunkpca.sources.table.labels import LabelColumns, pa, pc
 
 pq = require("pyarrow.parquet", "tables")
 

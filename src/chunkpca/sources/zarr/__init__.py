@@ -13,11 +13,11 @@ from chunkpca.data import Data
 from chunkpca.errors import InputError, OptionError, StoreError
 from chunkpca.labels.dims import sample_axes_of, sample_dims_of
 from chunkpca.sources.request import Request
-from chunkpca.sources.zarr_marks import check_version
-from chunkpca.sources.zarr_members import arrays_in, data_variables_in, members_of
-from chunkpca.sources.zarr_packing import dimensions_of
-from chunkpca.sources.zarr_reader import ZarrReader, check_numeric
-from chunkpca.sources.zarr_stores import location, name_of, open_node
+from chunkpca.sources.zarr.marks import check_version
+from chunkpca.sources.zarr.members import arrays_in, data_variables_in, members_of
+from chunkpca.sources.zarr.packing import dimensions_of
+from chunkpca.sources.zarr.reader import ZarrReader, check_numeric
+from chunkpca.sources.zarr.stores import location, name_of, open_node
 
 __all__ = ["ZarrReader", "of_array", "of_group", "open_zarr"]
 
@@ -68,7 +68,7 @@ def _of_arrays(
         check_numeric(array)
     if len(chosen) == 1 and dimensions_of(array) is None:
         return of_array(array, request.absent_chunks, request.sample_dims)
-    from chunkpca.sources.zarr_labels import labels_of
+    from chunkpca.sources.zarr.labels import labels_of
 
     labels = labels_of(chosen, request.memory)
     try:

@@ -11,10 +11,10 @@ import xarray as xr
 import zarr
 
 from chunkpca.errors import BudgetError, InputError
-from chunkpca.sources.zarr_fetch import Fetcher
-from chunkpca.sources.zarr_marks import CFTIME, CONTENTS, COORDINATES, FORMAT, INERT
-from chunkpca.sources.zarr_members import arrays_in, coordinates_in
-from chunkpca.sources.zarr_packing import PACKING_ATTRIBUTES, Packing, dimensions_of
+from chunkpca.sources.zarr.fetch import Fetcher
+from chunkpca.sources.zarr.marks import CFTIME, CONTENTS, COORDINATES, FORMAT, INERT
+from chunkpca.sources.zarr.members import arrays_in, coordinates_in
+from chunkpca.sources.zarr.packing import PACKING_ATTRIBUTES, Packing, dimensions_of
 
 
 def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) -> xr.Dataset:
