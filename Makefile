@@ -2,27 +2,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint setup
 
 demo: $(VENV)/.core
 	$(BIN)/chunkpca demo
 
-test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(TESTS)
+# Two test processes already fill two cores, and idle BLAS threads spin.
+test: setup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal $(TESTS)
 
-lint: $(VENV)/.test
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+setup: $(VENV)/.test
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	$(INSTALL) ".[test,lint]"
 	touch $@

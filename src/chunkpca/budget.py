@@ -9,10 +9,12 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
-from chunkpca.tasks.schedule import Crew
+if TYPE_CHECKING:
+    from chunkpca.tasks.schedule import Crew
 
 _MIB = 1 << 20
 
