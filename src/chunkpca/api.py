@@ -11,7 +11,8 @@ from chunkpca import applying, learning
 from chunkpca.errors import InputError, OptionError
 from chunkpca.estimator import PCA
 from chunkpca.options import memory_in_bytes
-from chunkpca.sources.objects import Files, Pathlike, paths_in
+from chunkpca.sources.objects import Files, paths_in
+from chunkpca.sources.places import Pathlike
 
 
 def open(

@@ -18,7 +18,8 @@ from chunkpca.labels.dims import clear_of
 from chunkpca.options import Missing, Options, Solver, memory_in_bytes
 from chunkpca.planning.plan import Plan
 from chunkpca.record import Record, no_units, own_units
-from chunkpca.sources.objects import Pathlike, Scores, opened, paths_in
+from chunkpca.sources.objects import Scores, opened, paths_in
+from chunkpca.sources.places import Pathlike
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from opened import opened, values_of
 
 from chunkpca.errors import InputError, MismatchError, MissingExtraError, OptionError, StoreError
+from chunkpca.sources.slicing import Window
 
 
 @pytest.fixture
@@ -90,3 +91,15 @@ def test_a_missing_extra_gives_its_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(MissingExtraError, match=r"\[hdf5\]"):
         opened(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize(
+    ("second", "axis", "at_once"), [("f8", 0, 1), ("f4", 0, None), ("f8", 1, None)]
+)
+def test_a_join_that_reads_in_place_holds_one_chunk_at_once(tmp_path, second, axis, at_once):
+    for name, dtype in ("a", "f8"), ("b", second):
+        zarr.create_array(tmp_path / f"{name}.zarr", data=np.ones((8, 4), dtype), chunks=(2, 4))
+    (reader,) = opened(*sorted(tmp_path.iterdir()), sample_dims=[axis]).arrays.values()
+    assert reader.at_once == at_once
+    assert Window(reader, 0, slice(1, 7)).at_once == at_once
+    assert Window(reader, 0, slice(1, 3)).at_once is None

@@ -112,7 +112,7 @@ class Job:
 
     def open(self, pca: PCA, paths: Sequence[str]) -> Data:
         """Once for each command, because opening a CSV file parses it."""
-        from chunkpca.sources.zarr.stores import resolved
+        from chunkpca.sources.places import resolved
         from chunkpca.store.guards import check_apart
 
         choices = self._given(*_READING)
@@ -151,7 +151,7 @@ class Job:
 
 def _remove_drafts(output: str) -> None:
     """A worker may have written its last chunk after the draft around it was removed."""
-    from chunkpca.sources.zarr.stores import resolved
+    from chunkpca.sources.places import resolved
     from chunkpca.store.disk import scratch
 
     if not _is_url(output) and (target := Path(resolved(output))).parent.exists():
@@ -160,7 +160,7 @@ def _remove_drafts(output: str) -> None:
 
 
 def _is_url(path: str) -> bool:
-    from chunkpca.sources.zarr.stores import is_url
+    from chunkpca.sources.places import is_url
 
     return is_url(path)
 

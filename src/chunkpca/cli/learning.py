@@ -103,7 +103,7 @@ def update(model: str, inputs: tuple[str, ...], **flags: Any) -> None:
     Example:
       chunkpca update model.zarr 2026-02.nc
     """
-    from chunkpca.sources.zarr.stores import resolved
+    from chunkpca.sources.places import resolved
     from chunkpca.store.writer import locked
 
     output = flags["output"] or model
@@ -125,7 +125,7 @@ def update(model: str, inputs: tuple[str, ...], **flags: Any) -> None:
 
 
 def _check_replaceable(model: str) -> None:
-    from chunkpca.sources.zarr.stores import is_url, resolved
+    from chunkpca.sources.places import is_url, resolved
 
     if is_url(model):
         raise OptionError(f"{model} is at a URL, so it is never replaced. Give a new one with -o.")
@@ -135,7 +135,7 @@ def _check_replaceable(model: str) -> None:
 
 
 def _check_no_scores(model: str) -> None:
-    from chunkpca.sources.zarr.stores import resolved
+    from chunkpca.sources.places import resolved
 
     if os.path.exists(os.path.join(resolved(model), "scores")):
         raise OptionError(

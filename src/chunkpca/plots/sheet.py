@@ -18,8 +18,8 @@ from chunkpca.plots.inputs import scores_of
 from chunkpca.plots.modes import HEIGHT, WIDTH, draw_modes, grid_of, panels_of
 from chunkpca.plots.series import time_of
 from chunkpca.plots.variance import scree
-from chunkpca.sources.objects import Pathlike
-from chunkpca.sources.zarr.stores import open_node, resolved
+from chunkpca.sources.places import Pathlike, resolved
+from chunkpca.sources.zarr.stores import open_node
 
 TOP = 4.2
 """The height of the first row, in inches."""

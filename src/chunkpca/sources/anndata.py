@@ -16,7 +16,8 @@ from scipy import sparse
 
 from chunkpca.data import Box, Data, Reader
 from chunkpca.errors import OptionError, require
-from chunkpca.sources.boxes import RUN_BYTES, grid, overlaps, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import RUN_BYTES, grid, overlaps
 from chunkpca.sources.checks import LABEL_SHARE, check_labels_fit, damaged, reading
 from chunkpca.sources.hdf5 import HDF5Reader, hdf5_file
 from chunkpca.sources.request import Request
@@ -190,7 +191,5 @@ class _Chosen(Reader):
             span = slice(int(keep[0]), int(keep[-1]) + 1)
             blocks.append(self.whole.read((box[0], span))[:, keep - span.start])
         if self.density is None:
-            return np.hstack(blocks) if blocks else np.empty(shape_of(box), self.dtype)
-        return (
-            sparse.hstack(blocks) if blocks else sparse.csr_array(shape_of(box), dtype=self.dtype)
-        )
+            return np.hstack(blocks) if blocks else np.empty(extent(box), self.dtype)
+        return sparse.hstack(blocks) if blocks else sparse.csr_array(extent(box), dtype=self.dtype)

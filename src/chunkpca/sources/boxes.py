@@ -1,7 +1,7 @@
 """Arithmetic on boxes and chunks."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise, product, starmap
 from math import prod
 
 from chunkpca.data import Box, Chunks
@@ -12,21 +12,27 @@ RUN_BYTES = 4 << 20
 MOST_CHUNKS = 10_000_000
 
 
-def shape_of(box: Box) -> tuple[int, ...]:
-    return tuple(side.stop - side.start for side in box)
+def regular(shape: Sequence[int], chunk: Sequence[int]) -> Chunks:
+    """Chunks of one shape, cut short at the array's ends."""
+    return tuple(
+        (c,) * (n // c) + ((n % c,) if n % c else ()) if n else (0,)
+        for n, c in zip(shape, chunk, strict=True)
+    )
 
 
 def grid(shape: Sequence[int], chunk: Sequence[int], path: str) -> Chunks:
-    """Chunks of one shape, cut short at the array's ends."""
+    """`regular` chunks, for a shape that a file claims."""
     if sum(n // c for n, c in zip(shape, chunk, strict=True)) > MOST_CHUNKS:
         raise BudgetError(
             f"{path} claims shape {tuple(shape)} in chunks of {tuple(chunk)}, too many to list. "
             "If that is true, store it in larger chunks."
         )
-    return tuple(
-        (c,) * (n // c) + ((n % c,) if n % c or not n else ())
-        for n, c in zip(shape, chunk, strict=True)
-    )
+    return regular(shape, chunk)
+
+
+def boxes_of(chunks: Chunks) -> Iterator[Box]:
+    """The box of each chunk, in C order."""
+    return product(*(starmap(slice, pairwise(accumulate(sizes, initial=0))) for sizes in chunks))
 
 
 def run_of(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

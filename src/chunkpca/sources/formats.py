@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from chunkpca.data import Data
 from chunkpca.errors import InputError, MismatchError, OptionError
+from chunkpca.sources.places import Pathlike, file_system, is_url
 from chunkpca.sources.request import Request
 
 
@@ -50,7 +51,7 @@ FORMATS = (
 
 
 def open_paths(
-    paths: Sequence[str | os.PathLike[str]],
+    paths: Sequence[Pathlike],
     *,
     memory: int,
     variables: Sequence[str] = (),
@@ -103,13 +104,9 @@ def format_of(paths: Sequence[str]) -> Format:
     return _shared_format([f for path in paths for m in _matches(path) for f in _files_in(m)])
 
 
-def _is_url(path: str) -> bool:
-    return "://" in path
-
-
 def _matches(path: str) -> list[str]:
     path = path.removeprefix("file://")
-    if _is_url(path):
+    if is_url(path):
         return [path]
     path = os.path.expanduser(path)
     # A file may have brackets in its name, so a path that exists is never a pattern.
@@ -149,7 +146,7 @@ def _files_in(path: str) -> list[str]:
 
 
 def _format_of(path: str) -> Format:
-    if _is_url(path):
+    if is_url(path):
         form = _by_suffix(path) or ZARR
         if "storage_options" not in form.options:
             raise InputError(f"{form.name} is not read from a URL. Download {path} first.")
@@ -175,7 +172,7 @@ def _shared_format(files: Sequence[str]) -> Format:
 def _refuse_repeats(files: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for file in files:
-        real = file.rstrip("/") if _is_url(file) else os.path.realpath(file)
+        real = file.rstrip("/") if is_url(file) else os.path.realpath(file)
         if real in seen:
             also = "" if seen[real] == file else f", also as {seen[real]}"
             raise InputError(f"{file} is given twice{also}. Name each file once.")
@@ -197,10 +194,8 @@ def _check_options(form: Format, request: Request) -> None:
 def _stamp(request: Request) -> str:
     facts: list[object] = [request.variables, request.columns, request.exclude]
     for path in request.paths:
-        if _is_url(path):
-            from fsspec import url_to_fs
-
-            system, inner = url_to_fs(path, **(request.storage_options or {}))
+        if is_url(path):
+            system, inner = file_system(path, request.storage_options)
             facts.append((path, system.ukey(inner)))
         else:
             status = os.stat(path)

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Box, Data, Reader
 from chunkpca.errors import require
-from chunkpca.sources.boxes import grid, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import grid
 from chunkpca.sources.checks import check_labels_fit, reading
-from chunkpca.sources.join import stand_in
+from chunkpca.sources.labelled import stand_in
 from chunkpca.sources.request import Request
 from chunkpca.sources.table import choose_features
 
@@ -57,7 +58,7 @@ class GeoTIFFReader(Reader):
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
-            out = np.empty(shape_of(box), self.dtype)
+            out = np.empty(extent(box), self.dtype)
         if not out.size:
             return out
         bands, planes = self.bands[box[2]], out.transpose(2, 0, 1)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Box, Data, Reader
 from chunkpca.errors import OptionError, StoreError, require
-from chunkpca.sources.boxes import grid, run_of, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import grid, run_of
 from chunkpca.sources.checks import numeric_dtype, reading
 from chunkpca.sources.packing import unpacked
 from chunkpca.sources.request import Request
@@ -40,7 +41,7 @@ class HDF5Reader(Reader):
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
-            out = np.empty(shape_of(box), self.dtype)
+            out = np.empty(extent(box), self.dtype)
         if out.size:
             with hdf5_file(self.path) as file:
                 file[self.name].read_direct(out, box)

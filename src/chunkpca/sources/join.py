@@ -16,17 +16,14 @@ from numpy.typing import NDArray
 from chunkpca.data import Box, Data, Reader
 from chunkpca.errors import InputError, MismatchError
 from chunkpca.labels.dims import holds_dates, sample_axes_of, sample_dims_of
-from chunkpca.sources.boxes import overlaps, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import overlaps
 from chunkpca.sources.checks import check_labels_fit
+from chunkpca.sources.labelled import stand_in
 from chunkpca.sources.request import Request
 
 ATTACHED = "attached"
 """Marks the encoding of a coordinate that is no part of the grid, so that files may differ."""
-
-
-def stand_in(dims: Sequence[Hashable], like: Any, attrs: Mapping[Any, Any] | None = None) -> Any:
-    """A data variable for `Data.labels`, of the shape and type of `like`, that takes no memory."""
-    return xr.Variable(dims, np.broadcast_to(np.zeros((), like.dtype), like.shape), attrs)
 
 
 class JoinedReader(Reader):
@@ -46,6 +43,9 @@ class JoinedReader(Reader):
         if parts[0].density is not None:
             self.density = max(part.density or 0.0 for part in parts)
         self.overhead = max(part.overhead for part in parts) + 1
+        # Only along the first axis, and in one type, does each part fill its share in place.
+        if axis == 0 and all(part.at_once and part.dtype == self.dtype for part in parts):
+            self.at_once = max(part.at_once or 0 for part in parts)
         self.seconds_per_byte = max(part.seconds_per_byte for part in parts)
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> Any:
@@ -62,7 +62,7 @@ class JoinedReader(Reader):
             blocks = [part.read(inner) for part, inner, _ in pieces]
             return (hstack if axis else vstack)(blocks, "csr", self.dtype)
         if out is None:
-            out = np.empty(shape_of(box), self.dtype)
+            out = np.empty(extent(box), self.dtype)
         for part, inner, outer in pieces:
             target = out[(slice(None),) * axis + (outer,)]
             direct = target.flags.c_contiguous and part.dtype == self.dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,16 @@ import xarray as xr
 from chunkpca.data import Data
 from chunkpca.errors import InputError
 from chunkpca.sources.objects import plain
+from chunkpca.sources.roles import GEOMETRY, data_among
 from chunkpca.sources.slicing import Sliced
+
+
+def stand_in(
+    dims: Sequence[Hashable], like: Any, attrs: Mapping[Any, Any] | None = None, dtype: Any = None
+) -> Any:
+    """A data variable for `Data.labels`, of the shape and type of `like`, that takes no memory."""
+    zero = np.zeros((), like.dtype if dtype is None else dtype)
+    return xr.Variable(dims, np.broadcast_to(zero, like.shape), attrs)
 
 
 def of_xarray(source: xr.DataArray | xr.Dataset) -> Data:
@@ -36,19 +46,10 @@ def of_xarray(source: xr.DataArray | xr.Dataset) -> Data:
 
 def _data_variables(dataset: xr.Dataset) -> list[Any]:
     """Without cell bounds, grid mappings and whatever is not a number."""
-    described = {
-        word
-        for variable in dataset.variables.values()
-        for key in ("bounds", "climatology", "grid_mapping")
-        for word in str({**variable.encoding, **variable.attrs}.get(key, "")).split()
-    }
-    names = [
-        name
-        for name, variable in dataset.data_vars.items()
-        if variable.dtype.kind in "biufc"
-        and name not in described
-        and not str(name).endswith(("_bnds", "_bounds"))
-    ]
+    numeric = [name for name, array in dataset.data_vars.items() if array.dtype.kind in "biufc"]
+    names = data_among(
+        numeric, GEOMETRY, (v.encoding | v.attrs for v in dataset.variables.values())
+    )
     if not names:
         raise InputError(
             f"The dataset has no numeric data variable among {list(dataset.variables)}."
@@ -67,8 +68,7 @@ def _values(variable: Any) -> Any:
 def of_pandas(source: Any) -> Data:
     frame = source.to_frame().T if isinstance(source, pd.Series) else source
     values = _numbers(frame)
-    stand_in = np.broadcast_to(np.zeros((), values.dtype), values.shape)
-    labels = xr.Dataset({"data": (("sample", "feature"), stand_in)})
+    labels = xr.Dataset({"data": stand_in(("sample", "feature"), values)})
     for dim, index in ("sample", frame.index), ("feature", frame.columns):
         taken = {None, "mode", *labels.dims, *labels.variables}
         labels = labels.assign_coords(_coordinates(index, dim, taken))

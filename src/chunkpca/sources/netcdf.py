@@ -15,14 +15,17 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from chunkpca.data import Box, Data, Reader
 from chunkpca.errors import OptionError, require
 from chunkpca.labels.dims import sample_dims_of
-from chunkpca.sources.boxes import grid, run_of, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import grid, run_of
 from chunkpca.sources.checks import LABEL_SHARE, check_labels_fit, numeric_dtype, reading
-from chunkpca.sources.join import ATTACHED, stand_in
+from chunkpca.sources.join import ATTACHED
+from chunkpca.sources.labelled import stand_in
 from chunkpca.sources.netcdf_classic import check_length
 from chunkpca.sources.packing import unpacked
 from chunkpca.sources.request import Request
+from chunkpca.sources.roles import GEOMETRY, data_among
 
-_POINTERS = ("bounds", "climatology", "grid_mapping", "cell_measures", "ancillary_variables")
+_POINTERS = (*GEOMETRY, "cell_measures", "ancillary_variables")
 """Attributes that name variables which describe the data."""
 
 
@@ -54,7 +57,7 @@ class NetCDFReader(Reader):
             variable = file.variables[self.name]
             if self.chunked:
                 variable.set_var_chunk_cache(size=0)
-            return np.asarray(variable[box], self.dtype).reshape(shape_of(box))
+            return np.asarray(variable[box], self.dtype).reshape(extent(box))
 
 
 def open_netcdf(request: Request) -> Data:
@@ -91,14 +94,8 @@ def _reader(path: str, variable: Any) -> Reader:
 
 def _choose(dataset: xr.Dataset, request: Request) -> list[str]:
     """The variables named, else the only field."""
-    described = {
-        name
-        for variable in dataset.variables.values()
-        for key in _POINTERS
-        for name in str(variable.attrs.get(key, "")).split()
-    }
     numeric = [str(k) for k, v in dataset.data_vars.items() if v.ndim and v.dtype.kind in "biufc"]
-    data = [k for k in numeric if k not in described and not k.endswith(("_bnds", "_bounds"))]
+    data = data_among(numeric, _POINTERS, (v.attrs for v in dataset.variables.values()))
     fields = [name for name in data if dataset[name].ndim > 1] or data
     if unknown := [name for name in request.variables if name not in numeric]:
         raise OptionError(

@@ -13,8 +13,7 @@ import numpy as np
 from chunkpca.data import Data, is_dask, is_sparse
 from chunkpca.errors import InputError
 from chunkpca.labels.dims import INPUT_MODE
-
-Pathlike = str | os.PathLike[str]
+from chunkpca.sources.places import Pathlike
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Box, Reader
 from chunkpca.errors import StoreError
-from chunkpca.sources.boxes import RUN_BYTES, grid, run_of, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import RUN_BYTES, grid, run_of
 from chunkpca.sources.checks import damaged, numeric_dtype, reading
 
 _FORTRAN_ROWS = 2048
@@ -90,7 +91,7 @@ class RawReader(Reader):
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
-            out = np.empty(shape_of(box), self.dtype)
+            out = np.empty(extent(box), self.dtype)
         if not out.size:
             return out
         if not os.path.exists(self.path):

@@ -44,6 +44,9 @@ class Window(Reader):
         self.shape = tuple(map(sum, self.chunks))
         self.dtype, self.density = inner.dtype, inner.density
         self.overhead, self.seconds_per_byte = inner.overhead, inner.seconds_per_byte
+        # Chunks that the run cuts short are still decoded whole, so they are no measure of that.
+        if max(sizes) == max(inner.chunks[axis]):
+            self.at_once = inner.at_once
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> Any:
         axis, part = self._axis, box[self._axis]

@@ -18,8 +18,8 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from chunkpca.sources.zarr.stores import is_url, resolved
-from chunkpca.store.guards import ROOT, Pathlike
+from chunkpca.sources.places import Pathlike, is_url, resolved
+from chunkpca.store.guards import ROOT
 
 _held: set[tuple[int, int, Path]] = set()
 

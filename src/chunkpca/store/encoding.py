@@ -17,8 +17,8 @@ from zarr.storage import MemoryStore
 from chunkpca.data import is_dask
 from chunkpca.errors import InputError
 from chunkpca.labels.dims import holds_dates
+from chunkpca.sources.packing import PACKING_ATTRIBUTES
 from chunkpca.sources.zarr.marks import CFTIME, CONTENTS, COORDINATES, FORMAT, FORMAT_VERSION, INERT
-from chunkpca.sources.zarr.packing import PACKING_ATTRIBUTES
 
 CHUNK_BYTES = 4 << 20
 

@@ -16,10 +16,9 @@ import zarr
 from chunkpca.data import Reader
 from chunkpca.digest import digest
 from chunkpca.errors import StoreError
+from chunkpca.sources.places import Pathlike, is_url, resolved
 from chunkpca.sources.zarr.marks import CONTENTS, FORMAT
-from chunkpca.sources.zarr.stores import is_url, location, resolved
-
-Pathlike = str | os.PathLike[str]
+from chunkpca.sources.zarr.stores import location
 
 ROOT = "zarr.json"
 _KEY = re.compile(r"(?:(?P<node>.*)/)?zarr\.json|(?P<array>.*)/c(?:/\d+)*")

@@ -10,13 +10,13 @@ import xarray as xr
 import zarr
 
 from chunkpca.errors import StoreError
+from chunkpca.sources.places import Pathlike, is_url, resolved
 from chunkpca.sources.zarr.labels import group_attributes, load_variable
 from chunkpca.sources.zarr.marks import FORMAT, check_version
 from chunkpca.sources.zarr.members import arrays_in, coordinates_in
 from chunkpca.sources.zarr.packing import dimensions_of
-from chunkpca.sources.zarr.stores import is_url, open_node, resolved
+from chunkpca.sources.zarr.stores import open_node
 from chunkpca.store.disk import recover
-from chunkpca.store.guards import Pathlike
 
 
 def read_groups(

@@ -13,6 +13,7 @@ import numpy as np
 from chunkpca.core.block import Array
 from chunkpca.data import Box
 from chunkpca.errors import InputError
+from chunkpca.sources.boxes import boxes_of
 from chunkpca.tasks import pausing, progress, schedule
 
 if TYPE_CHECKING:
@@ -148,7 +149,6 @@ def _blocks(arrays: Sequence[xr.DataArray], dims: Sequence[str]) -> Iterator[tup
         yield (slice(None),) * len(dims), [array.values for array in arrays]
         return
 
-    from dask.array.core import slices_from_chunks
     from dask.highlevelgraph import HighLevelGraph
 
     chunks: dict[Any, Any] = {dim: lazy.chunksizes[dim] for dim in dims}
@@ -158,7 +158,7 @@ def _blocks(arrays: Sequence[xr.DataArray], dims: Sequence[str]) -> Iterator[tup
         chunks |= {dim: (lazy.sizes[dim],) for dim in dims[1:]}
     data = [a.variable.chunk({dim: chunks.get(dim, -1) for dim in a.dims}).data for a in arrays]
     graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in data))
-    boxes = slices_from_chunks(tuple(chunks.values()))
+    boxes = list(boxes_of(tuple(chunks.values())))
     places = list(product(*(range(len(sizes)) for sizes in chunks.values())))
     batch = _batch(chunks, row_bytes)
     progress.report("writing rows", 0, len(places))

@@ -14,7 +14,8 @@ from chunkpca import __version__
 from chunkpca.data import is_dask
 from chunkpca.errors import OptionError, require
 from chunkpca.sources.formats import FORMATS, ZARR
-from chunkpca.store.guards import Pathlike, paths_read_by
+from chunkpca.sources.places import Pathlike
+from chunkpca.store.guards import paths_read_by
 from chunkpca.store.rows import tables_of
 from chunkpca.store.writer import check_file, staged_file
 

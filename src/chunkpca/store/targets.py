@@ -16,7 +16,8 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
-from chunkpca.errors import StoreError, require
+from chunkpca.errors import StoreError
+from chunkpca.sources.places import file_system
 from chunkpca.sources.zarr.stores import store_at
 from chunkpca.store import disk, guards
 from chunkpca.store.guards import ROOT
@@ -127,11 +128,7 @@ class Bucket:
     CLAIM = ".chunkpca-unfinished"
 
     def _open(self) -> tuple[Any, str]:
-        from fsspec.core import url_to_fs
-
-        if self.path.startswith("s3://"):
-            require("s3fs", "s3")
-        fs, root = url_to_fs(self.path, **(self.options or {}))
+        fs, root = file_system(self.path, self.options)
         fs.invalidate_cache()
         return fs, root
 

@@ -19,12 +19,13 @@ from zarr.storage import StorePath
 
 from chunkpca.data import Box, is_dask
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr.census import regular
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import boxes_of, regular
+from chunkpca.sources.places import Pathlike, is_url, resolved
 from chunkpca.sources.zarr.marks import FORMAT_VERSION
-from chunkpca.sources.zarr.stores import complete, is_url, list_keys, resolved
+from chunkpca.sources.zarr.stores import complete, list_keys
 from chunkpca.store import disk, guards
 from chunkpca.store.disk import locked
-from chunkpca.store.guards import Pathlike
 from chunkpca.store.targets import Bucket, Folder, Staging
 from chunkpca.tasks.blocks import for_each_block
 from chunkpca.tasks.pausing import deferring_sigterm
@@ -87,7 +88,7 @@ def write_groups(
         for name, (metadata, values) in layout.arrays.items():
             if name not in lazy and values.size:
                 write = _ChunkWriter(metadata, StorePath(staging.store, name), staging.check_open)
-                for box in _boxes(values.shape, metadata.chunks):
+                for box in boxes_of(regular(values.shape, metadata.chunks)):
                     write(values[(*box, ...)], box)
         _check_whole(layout.arrays, staging, path)
         staging.commit(layout.documents)
@@ -116,17 +117,12 @@ class _ChunkWriter:
         self.check_open()
         array = zarr.AsyncArray(self.metadata, self.path, {"write_empty_chunks": True})
         block = np.asarray(block)
-        if block.shape != (shape := tuple(part.stop - part.start for part in box)):
+        if block.shape != (shape := extent(box)):
             raise StoreError(
                 f"A block of {self.path.path} has shape {block.shape}, but its Dask array "
                 f"declares {shape}. Correct the array's chunks."
             )
         complete(array.setitem(box, block), self.path.store)
-
-
-def _boxes(shape: tuple[int, ...], chunk: tuple[int, ...]) -> Iterator[Box]:
-    edges = (itertools.accumulate(sizes, initial=0) for sizes in regular(shape, chunk))
-    return itertools.product(*(itertools.starmap(slice, itertools.pairwise(e)) for e in edges))
 
 
 def _stream(lazy: Mapping[str, tuple[Any, Any]], staging: Staging, saving: bool) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Data, Reader
 from chunkpca.errors import InputError, OptionError
-from chunkpca.sources.join import stand_in
+from chunkpca.sources.labelled import stand_in
 from chunkpca.sources.request import Request
 
 _ID_NAME = re.compile(

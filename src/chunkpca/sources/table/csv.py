@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from chunkpca.budget import in_words
 from chunkpca.data import Data
 from chunkpca.errors import BudgetError, InputError, require
 from chunkpca.sources.checks import reading
@@ -43,7 +44,7 @@ def _parse(layout: Layout, request: Request) -> Data:
     path = request.paths[0]
     if (needed := _COLUMN_BYTES * len(layout.names)) > request.memory:
         raise BudgetError(
-            f"Parsing the {len(layout.names):,} columns of {path} takes {needed / 1e6:,.1f} MB. "
+            f"Parsing the {len(layout.names):,} columns of {path} takes {in_words(needed)}. "
             "Raise memory (--memory) above that, or store the table as .npy or Zarr."
         )
     refuse_repeated(layout.names, path)

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Box, Data, Reader
 from chunkpca.errors import InputError, OptionError, require
-from chunkpca.sources.boxes import RUN_BYTES, overlaps, shape_of
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import RUN_BYTES, overlaps
 from chunkpca.sources.checks import reading
+from chunkpca.sources.places import file_system, is_url
 from chunkpca.sources.raw import RawReader, Scratch
 from chunkpca.sources.request import Request
 from chunkpca.sources.table import choose_features, listed, refuse_id, refuse_repeated, table_data
@@ -38,10 +40,8 @@ class _File:
     @contextmanager
     def open(self) -> Iterator[Any]:
         with reading(self.path), ExitStack() as stack:
-            if "://" in self.path:
-                from fsspec import url_to_fs
-
-                system, inner = url_to_fs(self.path, **self.options)
+            if is_url(self.path):
+                system, inner = file_system(self.path, self.options)
                 source = stack.enter_context(system.open(inner))
             else:
                 source = stack.enter_context(pa.OSFile(self.path))
@@ -89,7 +89,7 @@ class ParquetReader(Reader):
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
-            out = np.empty(shape_of(box), self.dtype)
+            out = np.empty(extent(box), self.dtype)
         for row, column, tile in self.tiles(box, _COLUMNS_AT_ONCE):
             out[row : row + tile.shape[0], column : column + tile.shape[1]] = tile
         return out

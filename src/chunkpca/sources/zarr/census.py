@@ -18,6 +18,7 @@ from zarr.storage import FsspecStore
 
 from chunkpca.data import Chunks
 from chunkpca.errors import StoreError
+from chunkpca.sources.boxes import regular
 from chunkpca.sources.zarr.stores import complete, is_plain, list_keys, name_of
 
 MOST_REMOTE_SHARDS = 1000
@@ -32,14 +33,7 @@ def chunks_of(array: zarr.Array[Any], files: bool = False) -> Chunks:
     return regular(array.shape, (files and array.shards) or array.chunks)
 
 
-def regular(shape: tuple[int, ...], chunk: tuple[int, ...]) -> Chunks:
-    return tuple(
-        tuple(min(c, n - start) for start in range(0, n, max(c, 1))) or (0,)
-        for n, c in zip(shape, chunk, strict=True)
-    )
-
-
-def damaged(array: zarr.Array[Any], key: str, fault: str) -> StoreError:
+def damaged_chunk(array: zarr.Array[Any], key: str, fault: str) -> StoreError:
     return StoreError(
         f"Chunk {key} of {name_of(array)} is {fault}, so the store is damaged or incomplete. "
         "Copy or write it again."
@@ -64,7 +58,7 @@ class Census:
         for index in itertools.product(*map(range, present.shape)):
             if (key := array.metadata.encode_chunk_key(index)) in listing:
                 if listing[key][0] == 0:
-                    raise damaged(array, key, "empty")
+                    raise damaged_chunk(array, key, "empty")
                 present[index] = True
         if _is_sharded(array):
             present = _inside_shards(array, present)

@@ -18,7 +18,9 @@ from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from chunkpca.data import Box
 from chunkpca.errors import StoreError
-from chunkpca.sources.zarr.census import chunks_of, damaged
+from chunkpca.matrix import extent
+from chunkpca.sources.boxes import overlaps
+from chunkpca.sources.zarr.census import chunks_of, damaged_chunk
 from chunkpca.sources.zarr.pipeline import FUSED, in_place, sole_compressor
 from chunkpca.sources.zarr.stores import complete, is_plain
 
@@ -60,14 +62,16 @@ class Fetcher:
 
     def _blame(self, box: Box, out: NDArray[Any]) -> None:
         """Codecs do not say which chunk they failed on, so try each alone."""
-        axes = []
-        for sizes, want in zip(chunks_of(self.array, files=True), box, strict=True):
-            edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-            cuts = (slice(max(a, want.start), min(b, want.stop)) for a, b in edges)
-            axes.append([(i, cut) for i, cut in enumerate(cuts) if cut.start < cut.stop])
+        axes = [
+            [
+                (i, slice(side.start + cut.start, side.start + cut.stop))
+                for i, _, cut in overlaps(sizes, side)
+            ]
+            for sizes, side in zip(chunks_of(self.array, files=True), box, strict=True)
+        ]
         for piece in itertools.product(*axes):
             part = tuple(cut for _, cut in piece)
-            scratch = np.empty([cut.stop - cut.start for cut in part], out.dtype)
+            scratch = np.empty(extent(part), out.dtype)
             try:
                 complete(self._fetch(part, scratch), self.array.store)
             except (StoreError, MemoryError):
@@ -76,7 +80,7 @@ class Fetcher:
                 if _is_the_stores(error):
                     raise
                 key = self.array.metadata.encode_chunk_key(tuple(i for i, _ in piece))
-                raise damaged(self.array, key, f"truncated or corrupt ({error})") from error
+                raise damaged_chunk(self.array, key, f"truncated or corrupt ({error})") from error
 
     @cached_property
     def _guarded(self) -> Any:
@@ -130,7 +134,7 @@ class _Guard(WrapperStore[Store]):
         else:
             fault = None
         if fault:
-            raise damaged(self._array, key.removeprefix(self._array.path).lstrip("/"), fault)
+            raise damaged_chunk(self._array, key.removeprefix(self._array.path).lstrip("/"), fault)
         return found
 
 

@@ -10,11 +10,15 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from chunkpca import matrix
+from chunkpca.budget import in_words
 from chunkpca.errors import BudgetError, InputError
+from chunkpca.sources.labelled import stand_in
+from chunkpca.sources.packing import PACKING_ATTRIBUTES, Packing
 from chunkpca.sources.zarr.fetch import Fetcher
 from chunkpca.sources.zarr.marks import CFTIME, CONTENTS, COORDINATES, FORMAT, INERT
 from chunkpca.sources.zarr.members import arrays_in, coordinates_in
-from chunkpca.sources.zarr.packing import PACKING_ATTRIBUTES, Packing, dimensions_of
+from chunkpca.sources.zarr.packing import dimensions_of, packing_of
 
 
 def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) -> xr.Dataset:
@@ -22,8 +26,8 @@ def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) 
     variables, coordinates = {}, {}
     for name, (_, array) in chosen.items():
         dims = dimensions_of(array) or ("sample", *(f"{name}_{i}" for i in range(1, array.ndim)))
-        placeholder = np.broadcast_to(np.zeros((), Packing.of(array).dtype), array.shape)
-        variables[name] = xr.Variable(dims, placeholder, _restored(_attributes(array)))
+        attrs = _restored(_attributes(array))
+        variables[name] = stand_in(dims, array, attrs, packing_of(array).dtype)
     used = {dim for variable in variables.values() for dim in variable.dims}
     groups = {group.path: group for group, _ in chosen.values() if group is not None}
     for group in groups.values():
@@ -34,7 +38,7 @@ def labels_of(chosen: Mapping[str, tuple[zarr.Group | None, Any]], memory: int) 
                 coordinates[name] = arrays[name]
     if (size := sum(array.nbytes for array in coordinates.values())) > memory:
         raise BudgetError(
-            f"The coordinates {list(coordinates)} alone take {size:,} bytes. "
+            f"The coordinates {list(coordinates)} alone take {in_words(size)}. "
             "Raise memory (--memory) above that."
         )
     whole = any(FORMAT in group.attrs for group in groups.values())
@@ -60,9 +64,9 @@ def load_variable(array: zarr.Array[Any], whole: bool) -> xr.Variable[Any, Any, 
     With `whole`, an absent chunk is damage.
     """
     numeric = array.dtype.kind in "biufc"
-    packing = Packing.of(array) if numeric else Packing(array.dtype, array.dtype)
+    packing = packing_of(array) if numeric else Packing(array.dtype, array.dtype)
     values = np.empty(array.shape, object if array.dtype.kind == "T" else packing.stored)
-    Fetcher(array, whole).fetch(tuple(slice(0, n) for n in array.shape), values)
+    Fetcher(array, whole).fetch(matrix.whole(array.shape), values)
     # Integers that could have gaps but have none stay exact: a double loses nanoseconds.
     if numeric and (packing.packed or packing.signedness or np.isin(values, packing.gaps).any()):
         raw, values = values, np.empty(array.shape, packing.dtype)

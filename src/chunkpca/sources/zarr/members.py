@@ -10,6 +10,7 @@ from typing import Any
 import zarr
 from zarr.core.sync import collect_aiterator
 
+from chunkpca.sources.roles import GEOMETRY, data_among, named_by
 from chunkpca.sources.zarr.marks import COORDINATES
 from chunkpca.sources.zarr.packing import dimensions_of
 
@@ -37,21 +38,15 @@ def arrays_in(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
 
 def coordinates_in(group: zarr.Group, arrays: Mapping[str, zarr.Array[Any]]) -> list[str]:
     listed: Any = group.attrs.get(COORDINATES, ())
-    named = {*listed, *_named_by("coordinates", group, *arrays.values())}
+    named = {
+        *listed,
+        *named_by(["coordinates"], [group.attrs, *(a.attrs for a in arrays.values())]),
+    }
     return [k for k, array in arrays.items() if k in named or dimensions_of(array) == (k,)]
 
 
 def data_variables_in(group: zarr.Group, arrays: Mapping[str, zarr.Array[Any]]) -> list[str]:
     """The arrays that are no coordinates, bounds, grid mappings or cell measures."""
-    others = set(coordinates_in(group, arrays))
-    for role in ("bounds", "climatology", "grid_mapping", "cell_measures"):
-        others |= _named_by(role, *arrays.values())
-    return [
-        name
-        for name, array in arrays.items()
-        if array.ndim and name not in others and not name.endswith(("_bnds", "_bounds"))
-    ]
-
-
-def _named_by(attribute: str, *nodes: Any) -> set[str]:
-    return {word.rstrip(":") for n in nodes for word in str(n.attrs.get(attribute, "")).split()}
+    coordinates = coordinates_in(group, arrays)
+    names = [name for name, array in arrays.items() if array.ndim and name not in coordinates]
+    return data_among(names, (*GEOMETRY, "cell_measures"), (a.attrs for a in arrays.values()))

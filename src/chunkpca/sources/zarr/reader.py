@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from chunkpca.data import Box, Reader
 from chunkpca.errors import InputError, StoreError
-from chunkpca.sources.zarr.census import Census, chunks_of, damaged, unwritten_samples
+from chunkpca.matrix import extent
+from chunkpca.sources.zarr.census import Census, chunks_of, damaged_chunk, unwritten_samples
 from chunkpca.sources.zarr.fetch import Fetcher, chunks_at_once
 from chunkpca.sources.zarr.marks import lies_in_result
-from chunkpca.sources.zarr.packing import Packing
+from chunkpca.sources.zarr.packing import packing_of
 from chunkpca.sources.zarr.pipeline import sole_compressor
 from chunkpca.sources.zarr.stores import is_remote, location, name_of
 
@@ -39,7 +40,7 @@ class ZarrReader(Reader):
         sample_axes: tuple[int, ...] = (0,),
     ) -> None:
         check_numeric(array)
-        packing = self._packing = Packing.of(array)
+        packing = self._packing = packing_of(array)
         self.shape, self.dtype, self.chunks = array.shape, packing.dtype, chunks_of(array)
         # The stored bytes and the decoded chunk, twice over for codecs that decode in steps.
         # A shard's share is assembled once more.
@@ -65,7 +66,7 @@ class ZarrReader(Reader):
         elif not (whole := bool(census.present.all())):
             if lies_in_result(array):
                 first = tuple(np.argwhere(~census.present)[0].tolist())
-                raise damaged(array, array.metadata.encode_chunk_key(first), "missing")
+                raise damaged_chunk(array, array.metadata.encode_chunk_key(first), "missing")
             value = "missing data" if gap else f"the fill value {array.fill_value or 0}"
             count = f"{np.count_nonzero(~census.present):,} of {census.present.size:,} chunks"
             self.notes = (f"{count} of {name_of(array)} are absent and were read as {value}.",)
@@ -80,7 +81,7 @@ class ZarrReader(Reader):
 
     def read(self, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
-            out = np.empty([part.stop - part.start for part in box], self.dtype)
+            out = np.empty(extent(box), self.dtype)
         stored = self._packing.stored
         raw = out if stored == out.dtype else np.empty(out.shape, stored)
         self._fetcher.fetch(box, raw)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
 from zipfile import BadZipFile
@@ -15,21 +14,10 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore, ZipStore
 
 from chunkpca.errors import StoreError, require
+from chunkpca.sources.places import is_url, resolved
 
 Listing = dict[str, tuple[int | None, object]]
 """The size and the version (a time or a tag) of each key, where the store tells them."""
-
-
-def is_url(path: str) -> bool:
-    return re.match(r"[\w+.:-]+://", path) is not None and not path.startswith("file://")
-
-
-def resolved(path: str | os.PathLike[str]) -> str:
-    """One spelling for each place: absolute, without links or a closing slash."""
-    path = os.fspath(path)
-    if is_url(path):
-        return path.rstrip("/")
-    return os.path.realpath(os.path.expanduser(path.removeprefix("file://")))
 
 
 def store_at(path: str, storage_options: Mapping[str, Any] | None, read_only: bool = True) -> Store:
