@@ -156,7 +156,7 @@ def test_a_bad_value_is_named_with_its_place(solver, value, word, place, form):
         (BASE, {"n_components": 21}, "at most 20"),
         (BASE, {"n_components": 0}, "n_components=0"),
         (BASE, {"n_components": 1.5}, "n_components=1.5"),
-        (BASE, {"memory": "lots"}, "memory must be"),
+        (BASE, {"memory": "lots"}, "must be bytes"),
         (BASE, {"weights": -np.ones(20)}, "not negative"),
     ],
 )

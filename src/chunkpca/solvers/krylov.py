@@ -19,7 +19,7 @@ from chunkpca.core.kernels.products import gram, image
 from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.lanczos import Lanczos, Ritz
 from chunkpca.core.model import tie_windows
-from chunkpca.core.preparation import Preparation
+from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.spectrum import NULL, Goal, Spectrum, angles
 from chunkpca.core.summaries.moments import Moments
 from chunkpca.core.summaries.probe import Probe
@@ -32,6 +32,11 @@ DIRECT = ("covariance", "tsqr", "gram")
 MOST_STEPS = 20_000
 MOST_FRESH_STARTS = 5
 """Each resolves some eight more orders of singular values, so three are enough."""
+FEWEST_FLAT_STEPS = 5
+"""On a flat spectrum any vector has a small residual, even before a lone peak has grown into
+view. Each step multiplies the share of a peak that matters by six or more."""
+MOST_BIAS = 10
+"""How many times less than its fair share a feature may have of the first product."""
 _EIGH_SECONDS = 1e-10
 _SINGLE = float(np.finfo(np.float32).eps)
 
@@ -74,18 +79,39 @@ def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
     return Solution(moments, goal, spectrum)
 
 
-def _survey_and_step(passes: Passes, plan: Plan, problem: Problem) -> tuple[Moments, Array]:
-    """The moments, and a random block after one product, from the same read."""
+def _survey_and_step(passes: Passes, plan: Plan, problem: Problem) -> tuple[Moments, Array | None]:
+    """The moments, and a random block after one product, from the same read.
+
+    That product sees the features at their raw sizes. It is dropped if they mislead.
+    """
     recipe, random = problem.recipe, np.random.default_rng(problem.options.random_state)
     dtype = (single if plan.setting.single else double)(problem.raw)
     vectors = random.standard_normal((plan.setting.width, plan.shape[1]), np.float32).astype(dtype)
     step = partial(Probe.of_block, vectors=vectors)
     probe = passes.fold("Means", step, partial(Probe.merge, vectors=vectors))
+    with np.errstate(over="ignore", invalid="ignore"):  # The goal refuses what overflows.
+        raw, sizes = (np.sqrt(r.squares(probe.moments)) for r in (Recipe(recipe.center), recipe))
+        if not (_fair(raw, sizes) <= MOST_BIAS * raw)[sizes > 0].all():
+            return probe.moments, None
     images = probe.images
     if not recipe.center:
         images = images + image(vectors, probe.moments.mean_rows)
     images *= recipe.factor(probe.moments)
     return probe.moments, images / (abs(images).max() or 1)
+
+
+def _fair(shares: Array, sizes: Array) -> Array:
+    """Each feature's share of a start, raised until none is slighted for its prepared size.
+
+    No share is left below that of a smaller feature, or out of proportion to that of a larger
+    one. A component that the start hardly holds would be missed, and no residual would show it.
+    """
+    order = np.argsort(sizes)
+    shares, sizes, fair = shares[order], sizes[order], np.empty(len(order))
+    rates = np.divide(shares, sizes, out=np.zeros(len(order)), where=sizes > 0)
+    of_larger = sizes * np.maximum.accumulate(rates[::-1])[::-1]
+    fair[order] = np.maximum(np.maximum.accumulate(shares), of_larger)
+    return fair
 
 
 def _polished(passes: Passes, spectrum: Spectrum, prepare: Preparation) -> Spectrum:
@@ -114,8 +140,8 @@ class _Search:
         self.prepare = problem.preparation(moments, self.single)
         weights = np.ones(plan.shape[0])
         if not self.across:
-            given = problem.recipe.weights
-            weights = np.where(goal.live, 1.0 if given is None else given, 0)
+            given, sizes = problem.recipe.weights, np.sqrt(problem.recipe.squares(moments))
+            weights = _fair(np.where(goal.live, 1.0 if given is None else abs(given), 0), sizes)
         seed = problem.options.random_state
         self.space = Lanczos(plan.setting.capacity, weights, double(problem.raw), seed)
         self.band = self.width = plan.setting.width
@@ -197,7 +223,13 @@ class _Search:
         return False
 
     def _answer(self, ritz: Ritz, verdict: Verdict) -> Spectrum | None:
-        """None if another step is worth taking, so that signs agree with the direct solvers'."""
+        """None if another step may show a peak, or make signs agree with the direct solvers'."""
+        if (
+            self.steps < FEWEST_FLAT_STEPS
+            and verdict.angle.max() > 0.1
+            and not self.space.exhausted
+        ):
+            return None
         vectors = self.space.vectors(ritz.coordinates[: verdict.count])
         if self.sign_steps < 2 and not (self.across or self.space.exhausted):
             self.sign_steps += 1

@@ -1,0 +1,61 @@
+"""What only Krylov can get wrong: a start that misses a component, and single precision."""
+
+from dataclasses import replace
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+from truth import assert_right, decaying
+
+from chunkpca import PCA
+from chunkpca.planning import plan
+from chunkpca.solvers import krylov
+
+
+@pytest.fixture
+def out_of_core(monkeypatch):
+    """Small data take the path of large ones: an early first product, in single precision."""
+    settings = plan._settings
+
+    def narrow(solver, reading, demand):
+        return (replace(s, single=demand.single) for s in settings(solver, reading, demand))
+
+    monkeypatch.setattr(plan, "_settings", narrow)
+    monkeypatch.setattr(krylov, "starts_early", lambda across, at_hand: not across)
+
+
+@pytest.mark.parametrize("early", [False, True])
+@pytest.mark.parametrize("option", ["scale", "weights"])
+def test_unrelated_features_in_other_units_are_not_missed(option, early, request):
+    if early:
+        request.getfixturevalue("out_of_core")
+    one, other = (x - x.mean(axis=0) for x in (decaying(300, 200, seed) for seed in (1, 2)))
+    x = scipy.linalg.block_diag(one * 1e12, other)
+    options = {"scale": True} if option == "scale" else {"weights": 1 / x.std(axis=0)}
+    assert_right(PCA(2, solver="krylov", **options).fit(x), x, **options)
+
+
+def test_a_lone_peak_on_a_flat_spectrum_is_found():
+    squares = 1 - 1e-3 * np.random.default_rng(0).random(50_000)
+    squares[5] = 1.05
+    x = scipy.sparse.diags_array(np.sqrt(squares), format="csr")
+    pca = PCA(1, center=False, tol=0.01, solver="krylov").fit(x)
+    np.testing.assert_allclose(pca.singular_values_**2, 1.05, rtol=0.01)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25j])
+@pytest.mark.parametrize("shape", [(900, 120), (120, 900)])
+def test_polishing_mends_rough_values(shape, size, out_of_core, monkeypatch):
+    answer = krylov._Search._answer
+
+    def rough(search, ritz, verdict):
+        assert search.single
+        return answer(
+            search, replace(ritz, values=ritz.values * 1.01), replace(verdict, rough=True)
+        )
+
+    monkeypatch.setattr(krylov._Search, "_answer", rough)
+    x = (decaying(*shape) * size).astype(np.result_type(np.float32, size))
+    assert_right(PCA(5, solver="krylov").fit(da.from_array(x, (60, 60))), x)
