@@ -1,8 +1,10 @@
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from truth import assert_right, decaying
 
-from chunkpca import PCA, BudgetError, budget
+from chunkpca import PCA, BudgetError, budget, write
 
 
 def unreadable(shape, chunks, dtype="f4"):
@@ -38,6 +40,25 @@ def unreadable(shape, chunks, dtype="f4"):
 )
 def test_each_shape_gets_its_solver(shape, chunks, k, solver):
     assert PCA(k, memory="12GB").plan(unreadable(shape, chunks)).solver == solver
+
+
+def test_more_cores_do_not_raise_the_smallest_budget():
+    x = unreadable((200_000, 128), (10_000, -1))
+    with dask.config.set(num_workers=64):
+        assert PCA(10, memory="48MB").plan(x).peak_memory <= 48e6
+
+
+def test_writing_uses_only_the_threads_that_the_budget_has_room_for(tmp_path):
+    x, threads = decaying(24_000, 64, dtype="f4"), set()
+
+    def note(block):
+        threads.add(threading.get_ident())
+        return block
+
+    lazy = da.from_array(x, (1000, -1)).map_blocks(note, meta=x[:0])
+    with dask.config.set(num_workers=16):
+        write(PCA(2, memory="40MB").fit(x).transform(lazy), tmp_path / "scores.zarr")
+    assert len(threads) <= 2
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

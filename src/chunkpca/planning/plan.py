@@ -108,6 +108,8 @@ def refusal(matrix: Matrix, needed: float, memory: int, advice: str = "") -> Bud
         advice = "ask for fewer components"
         if chunk * 8 > needed:
             advice = f"store the data in smaller chunks (one is {in_words(chunk)})"
+        if reading.pooled:
+            advice = "pass the Zarr store itself, which takes less memory to read than through Dask"
     return BudgetError(
         f"{matrix.shape[0]:,} samples of {matrix.shape[1]:,} features do not fit in a memory "
         f'budget of {in_words(memory)}. The smallest that would do is memory="{in_words(needed)}" '
@@ -200,7 +202,11 @@ def _settings(solver: str, r: Reading, demand: Demand) -> Iterator[Setting]:
 def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Demand) -> Plan:
     crew, missing = demand.crew, demand.options.missing
     cost = COSTS[solver](r, tiling, setting)
-    peak = _peak(r, tiling, setting, cost, demand)
+    # Idle cores help BLAS only as far as the budget has room for their workspace.
+    while (peak := _peak(r, tiling, setting, cost, demand)) > demand.memory:
+        if tiling.blas_threads <= tiling.threads:
+            break
+        tiling = replace(tiling, blas_threads=max(tiling.blas_threads // 2, tiling.threads))
     if solver == "covariance" and r.width <= 512:
         # It may fall short, and its exact twin should then keep to the forecast.
         twin = _peak(r, tiling, setting, COSTS["tsqr"](r, tiling, setting), demand)

@@ -7,6 +7,7 @@ from math import gcd
 from typing import Any
 from uuid import uuid4
 
+from chunkpca.tasks.graphs import planned_threads
 from chunkpca.tasks.pausing import stretches
 from chunkpca.tasks.progress import report
 from chunkpca.tasks.schedule import current_crew, run
@@ -38,6 +39,8 @@ def for_each_block(
     pieces, total = gcd(*map(len, blocks)), sum(map(len, blocks))
     name, crew = f"store-{uuid4().hex}", current_crew()
     unit = pieces if entangled and save is None else crew.workers * crew.threads
+    # A thread that waits its turn still holds its input, and keeps the memory that it has freed.
+    threads = min([crew.threads, *planned_threads(merged)])
     done = start * total // pieces
 
     def tick() -> None:
@@ -56,5 +59,5 @@ def for_each_block(
         for key, (j, i) in zip(keys, due, strict=True):
             graph[key] = Task(key, jobs[j][1], TaskRef(blocks[j][i]), DataNode(None, boxes[j][i]))
         # Closing the pool waits for running tasks, so none writes after a failure is tidied up.
-        with ContextAwareThreadPoolExecutor(crew.threads) as pool:
+        with ContextAwareThreadPoolExecutor(threads) as pool:
             run(graph, keys, ticks=keys, tick=tick, pool=pool)

@@ -133,6 +133,18 @@ class Builder:
         return self.graph
 
 
+def planned_threads(graph: Any) -> list[int]:
+    """How many threads the budget has room for, for each lazy result in a high-level graph."""
+    from dask.highlevelgraph import MaterializedLayer
+
+    return [
+        node.value.tiling.threads
+        for name, layer in graph.layers.items()
+        if isinstance(layer, MaterializedLayer)
+        and (node := layer.get(f"job-{str(name).rpartition('-')[2]}")) is not None
+    ]
+
+
 def _apply(fixed: tuple[Any, Any, list[Any]], job: Job, buffers: Buffers, *values: Any) -> Any:
     function, argument, places = fixed
     pieces = [(*place, value) for place, value in zip(places, values, strict=False)]
