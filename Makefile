@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --editable
+PIP = $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test lint setup
 
@@ -24,9 +24,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(INSTALL) .
+	$(PIP) --editable .
 	touch $@
 
+# The tests need over a hundred packages, which uv installs in seconds and pip in minutes.
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(INSTALL) ".[test,lint]"
+	$(PIP) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test,lint]"
 	touch $@
