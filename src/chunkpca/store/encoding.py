@@ -95,7 +95,7 @@ def _chunk_shape(values: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _encode(variable: xr.Variable[Any, Any, Any]) -> tuple[Any, dict[str, Any]]:
+def _encode(variable: Any) -> tuple[Any, dict[str, Any]]:
     attrs = _attributes(variable.attrs)
     if is_dask(variable.data) and variable.dtype.kind in "biufc" and variable.size:
         return variable.data, attrs
@@ -111,9 +111,8 @@ def _encode(variable: xr.Variable[Any, Any, Any]) -> tuple[Any, dict[str, Any]]:
         marks = {CFTIME: True} if values.dtype.kind == "O" else {}
         return encoded.values, attrs | encoded.attrs | marks
     if values.dtype.kind not in "biufc":
-        text = np.empty(values.shape, object)
-        text.flat = [_text(value) for value in values.flat]
-        return text, attrs
+        text = np.array([_text(value) for value in values.flat], object)
+        return text.reshape(values.shape), attrs
     return values, attrs
 
 

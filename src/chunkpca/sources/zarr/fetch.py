@@ -54,7 +54,7 @@ class Fetcher:
             self._blame(box, out)
             raise
 
-    async def _fetch(self, box: Box, out: NDArray[Any]) -> None:
+    async def _fetch(self, box: Box, out: Any) -> None:
         if not box:
             out[...] = await self._guarded.getitem(())
         elif out.size:

@@ -58,7 +58,7 @@ def group_attributes(group: zarr.Group) -> dict[str, Any]:
     return _restored(_without(group.attrs.asdict(), bookkeeping))
 
 
-def load_variable(array: zarr.Array[Any], whole: bool) -> xr.Variable[Any, Any, Any]:
+def load_variable(array: zarr.Array[Any], whole: bool) -> Any:
     """A whole array in memory, decoded. Time that cannot be decoded stays as numbers.
 
     With `whole`, an absent chunk is damage.
@@ -78,9 +78,7 @@ def load_variable(array: zarr.Array[Any], whole: bool) -> xr.Variable[Any, Any, 
     return variable
 
 
-def _with_times(
-    variable: xr.Variable[Any, Any, Any], use_cftime: bool | None
-) -> xr.Variable[Any, Any, Any]:
+def _with_times(variable: Any, use_cftime: bool | None) -> Any:
     coder = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That dates beyond NumPy's range become cftime's.
