@@ -86,7 +86,7 @@ def iterate(
         used, previous = _beyond(previous, latest, run / (run + 3)), latest
     raise AccuracyError(
         f"The filled values did not settle in {options.max_iter} rounds. Ask for fewer "
-        "components, since those that only fit noise settle slowly, or raise max_iter."
+        "components, since those that only fit noise settle slowly, or raise max_iter (--max-iter)."
     )
 
 

@@ -58,7 +58,9 @@ class Options:
         if self.batch_size is not None and self.solver != "gradient":
             raise OptionError('batch_size belongs to solver="gradient". Leave it out.')
         if self.anomalies is not None and not self.center:
-            raise OptionError("anomalies remove the mean, so they need center=True.")
+            raise OptionError(
+                f"anomalies={self.anomalies!r} removes means, so it needs center=True."
+            )
 
 
 def _as_given(name: str, value: Any) -> Any:
@@ -112,7 +114,9 @@ def _choice(name: str, value: Any) -> str:
 
 def _tol(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 1e-13 <= float(value) < 1:
-        raise OptionError(f"tol must be a relative error from 1e-13 to below 1, not {value!r}.")
+        raise OptionError(
+            f"tol (--tol) must be a relative error from 1e-13 to below 1, not {value!r}."
+        )
     return float(value)
 
 
@@ -136,7 +140,9 @@ def memory_in_bytes(value: Any) -> int | None:
         except ValueError:
             size = None
     if isinstance(size, bool) or not isinstance(size, Real) or not 1 <= float(size) < np.inf:
-        raise OptionError(f'memory must be bytes, or text such as "512MB", not {value!r}.')
+        raise OptionError(
+            f'memory (--memory) must be bytes, or text such as "512MB", not {value!r}.'
+        )
     return int(float(size))
 
 
@@ -144,7 +150,9 @@ def _folder(name: str, value: Any) -> str | None:
     if value is None:
         return None
     if not isinstance(value, str | os.PathLike) or "://" in os.fspath(value):
-        raise OptionError(f"checkpoint must be a folder on a file system, not {value!r}.")
+        raise OptionError(
+            f"checkpoint (--checkpoint) must be a folder on a file system, not {value!r}."
+        )
     return os.path.abspath(os.path.expanduser(value))
 
 

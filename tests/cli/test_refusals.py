@@ -3,12 +3,15 @@
 import errno
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from s3 import s3, s3_endpoint  # noqa: F401
 from truth import reference
+
+from chunkpca.cli.spelling import in_flags
 
 
 def everything():
@@ -24,6 +27,10 @@ def everything():
         ("reduce x.npy -k 1.5 -o o.zarr", "a share"),
         ("reduce x.npy -k nan -o o.zarr", "a share"),
         ("reduce x.npy --memory lots -o o.zarr", "512MB"),
+        ("reduce x.npy --memory 4000 -o o.zarr", "its unit"),
+        ("reduce x.npy --solver sketch -o o.zarr", "--solver sketch needs a count"),
+        ("reduce x.npy --batch-size 9 -o o.zarr", "--batch-size belongs to --solver gradient."),
+        ("transform s.csv m.zarr -o o.zarr", "--model"),
         ("reduce x.npy --memory 1kB -o o.zarr", "--memory"),
         ("reduce x.npy --weights coslat -o o.zarr", "latitude"),
         ("reduce x.npy --weights none.npy -o o.zarr", "none.npy"),
@@ -81,6 +88,46 @@ def test_outputs_that_are_refused(run, field):
         assert cause in said
         assert said.count("\n") == 1, "No work was begun."
     assert everything() == before
+
+
+@pytest.mark.parametrize(
+    ("python", "command"),
+    [
+        ("Give n_components (-k), not n_components=9.", "Give -k, not -k 9."),
+        ('Try memory="15MB" (--memory) or center=True.', "Try --memory 15MB or --center."),
+        (
+            "The model's label: exclude (--exclude 'a (b)').",
+            "The model's label: --exclude 'a (b)'.",
+        ),
+        ("max_iter needs --memory 1GB (memory=10).", "--max-iter needs --memory 1GB."),
+        (
+            "The column 'max_iter' of a/max_iter.csv is past memory at lat=3, among: X, max_iter.",
+            None,
+        ),
+    ],
+)
+def test_options_are_spelled_as_flags(python, command):
+    flags = ["--n-components", "--memory", "--center", "--exclude", "--max-iter"]
+    assert in_flags(python, flags) == (command or python)
+
+
+def test_models_data_and_scores_are_not_confused(run, field):
+    run("fit field.zarr -k 2 -o m.zarr")
+    for words, cause in {
+        "reduce m.zarr": "is a model, not data",
+        "restore m.zarr m.zarr": "does not hold scores",
+        "reduce field.zarr --anomalies month": "--anomalies time.month",
+    }.items():
+        assert cause in run(words, "-o", "o.zarr", code=2).stderr
+    assert "constant within" in run("fit field.zarr --anomalies time -o o.zarr").stdout
+
+
+@pytest.mark.parametrize("command", ["reduce field.zarr", "transform m.zarr field.zarr"])
+def test_the_budget_that_a_refusal_names_is_enough(run, field, command):
+    run("fit field.zarr -o m.zarr")
+    said = run(command, "-o", "o.zarr", "--memory", "2MB", code=2).stderr
+    assert said.count("\n") == 1, "No work was begun."
+    run(command, "-o", "o.zarr", "--memory", re.findall(r"--memory (\w+)", said)[0])
 
 
 def test_damaged_stores_are_named(run, field):

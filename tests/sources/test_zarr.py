@@ -16,7 +16,7 @@ from s3 import s3, s3_endpoint  # noqa: F401
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore, WrapperStore
 
-from chunkpca.errors import InputError, StoreError
+from chunkpca.errors import InputError, OptionError, StoreError
 from chunkpca.sources.request import Request
 from chunkpca.sources.zarr import of_array, of_group, open_zarr
 
@@ -168,7 +168,7 @@ def test_the_choice_of_variable(path):
     zarr.consolidate_metadata(path)
     with pytest.raises(InputError, match=r"--variable among: sst, wind\."):
         opened(path)
-    with pytest.raises(InputError, match=r"no array 'layers'.*layers/counts"):
+    with pytest.raises(OptionError, match=r"no array 'layers'.*layers/counts"):
         opened(path, variables=("layers",))
     with pytest.raises(InputError, match="holds text"):
         opened(path, variables=("basin",))

@@ -9,10 +9,12 @@ import click
 import chunkpca
 from chunkpca.cli import options, summary
 from chunkpca.cli.job import Job
+from chunkpca.errors import InputError, OptionError
 
 if TYPE_CHECKING:
     from chunkpca.data import Data
     from chunkpca.estimator import PCA
+    from chunkpca.sources.objects import Files
 
 
 @click.command(short_help="Write the scores of new data.")
@@ -71,7 +73,6 @@ def restore(model: str, scores: str, **flags: Any) -> None:
       chunkpca restore out.zarr out.zarr --modes 1,2 -o smooth.zarr
     """
     from chunkpca import applying
-    from chunkpca.sources.objects import Scores
     from chunkpca.store.rows import score_column
     from chunkpca.store.tables import is_table
 
@@ -79,12 +80,10 @@ def restore(model: str, scores: str, **flags: Any) -> None:
     job.check(output)
     pca = job.load(model)
     record, modes = pca._known(), flags["modes"]
-    if is_table(scores):
-        files = job.files([scores], columns=list(map(score_column, record.modes()["mode"])))
-    else:
-        files = job.files([scores])
+    columns = list(map(score_column, record.modes()["mode"])) if is_table(scores) else []
+    files = job.files([scores], columns=columns)
     with job.running():
-        data = _open(Scores(files), pca)
+        data = _open_scores(files, pca)
         samples, arrays = applying.reconstruct(record, data, pca._memory(), modes)
         result = applying.restored(record, samples, arrays, labelled=True)
         chunkpca.write(_named(result), output, resume=bool(flags["checkpoint"]), **job.writing)
@@ -92,11 +91,17 @@ def restore(model: str, scores: str, **flags: Any) -> None:
     job.finish([output], summary.of_use(record, samples.size, count), ())
 
 
-def _open(scores: Any, pca: PCA) -> Data:
+def _open_scores(files: Files, pca: PCA) -> Data:
     from chunkpca.budget import budget
-    from chunkpca.sources.objects import opened
+    from chunkpca.sources.objects import Scores, opened
 
-    return opened(scores, budget(pca._memory()), None)
+    try:
+        return opened(Scores(files), budget(pca._memory()), None)
+    except OptionError:  # Its way out would be flags that this command does not have.
+        raise InputError(
+            f"{files.paths[0]} does not hold scores for this model's {pca.n_components_} modes. "
+            "Give what reduce or transform wrote with the model."
+        ) from None
 
 
 def _named(result: Any) -> Any:

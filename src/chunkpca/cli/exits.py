@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from chunkpca.cli.options import secrets_in
+from chunkpca.cli.spelling import in_flags
 from chunkpca.errors import ChunkPCAError
 
 _BAD_INPUT = (ChunkPCAError, FileNotFoundError, FileExistsError)
@@ -32,7 +33,9 @@ class Program(click.Group):
         except KeyboardInterrupt:
             _fail(ctx, "Interrupted.", 128 + signal.SIGINT)
         except _BAD_INPUT as error:
-            _fail(ctx, _in_words(error), 2)
+            flags = {flag for c in self.commands.values() for p in c.params for flag in p.opts}
+            # Secrets are masked first, while they are still whole.
+            _fail(ctx, in_flags(safe(_in_words(error)), flags), 2)
         except MemoryError:
             _fail(ctx, "The process ran out of memory. Give a smaller --memory.", 1)
         except Exception as error:

@@ -40,6 +40,7 @@ def reduce(inputs: tuple[str, ...], **flags: Any) -> None:
       chunkpca reduce sst.nc -k 10 --weights coslat --anomalies time.month -o eofs.zarr
       chunkpca reduce wine.csv --scale -k 2 -o scores.csv --model model.zarr
     """
+    from chunkpca.cli.sizing import check_scores_fit
     from chunkpca.store.tables import is_table
 
     job, output, model = Job(flags, inputs), flags["output"], flags["model_output"]
@@ -51,6 +52,7 @@ def reduce(inputs: tuple[str, ...], **flags: Any) -> None:
     pca = job.new_model()
     with job.running():
         data = job.open(pca, inputs)
+        check_scores_fit(data, pca._options())
         pca.fit(data, sample_weight=job.sample_weight(data))
         write_scores(job, pca, data)
         if model:

@@ -67,6 +67,21 @@ def _part(text: str) -> tuple[int, int]:
     return number, count
 
 
+def _size(text: str) -> str:
+    """Batch schedulers read a bare number as megabytes, and people as gigabytes."""
+    if re.fullmatch(r"\d{1,6}(\.\d*)?", text):
+        raise ValueError
+    return text
+
+
+def _model(path: str) -> str:
+    from chunkpca.store.tables import is_table
+
+    if is_table(path):
+        raise ValueError
+    return path
+
+
 def _storage(pairs: tuple[str, ...]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for pair in pairs:
@@ -95,7 +110,14 @@ def secrets_in(ctx: click.Context) -> Iterator[str]:
 
 
 inputs = click.argument("inputs", metavar="IN...", nargs=-1, required=True)
-model = click.argument("model")
+model = click.argument(
+    "model",
+    callback=_parsed(
+        _model,
+        "the Zarr output of fit or reduce, before any data. A table of scores holds no model; "
+        "reduce keeps one beside it with --model PATH",
+    ),
+)
 
 
 def output(what: str, required: bool = True) -> Callable[[Command], Command]:
@@ -209,6 +231,7 @@ quiet = option("-q", "--quiet", is_flag=True, help="Print no progress and no sum
 memory = option(
     "--memory",
     metavar="SIZE",
+    callback=_parsed(_size, "a size with its unit, such as 512MB or 4GB"),
     help="The most to add to each process, such as 512MB.  "
     "[default: half of what the machine or batch job allows]",
 )

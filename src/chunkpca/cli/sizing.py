@@ -1,18 +1,21 @@
-"""From a plan to the memory that a batch job should ask for."""
+"""The memory that a fit and its scores need together, and that a batch job should ask for."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import psutil
 
+from chunkpca import learning
+from chunkpca.budget import budget as budget_of
 from chunkpca.budget import in_words
 from chunkpca.data import Data
 from chunkpca.errors import BudgetError
 from chunkpca.labels.arranging import arrange
+from chunkpca.matrix import Matrix
 from chunkpca.options import Options
-from chunkpca.planning.plan import Plan
+from chunkpca.planning.plan import Plan, refusal
 from chunkpca.planning.reading import MB
 from chunkpca.planning.rows import plan_rows
 from chunkpca.tasks.schedule import current_crew
@@ -44,21 +47,38 @@ class Request:
 def request_for(plan: Plan, data: Data, options: Options, local_workers: int) -> Request:
     # The margin leaves room for a fit that finds it needs more precision.
     budget = max(min(plan.peak_memory * MARGIN, plan.memory), min(SMALLEST_BUDGET, plan.memory))
-    while not _scores_fit(data, options, int(budget)):
-        budget *= MARGIN
-    budget = ceil(budget / 1e7) * 10**7
+    budget = ceil(_raised_for_scores(int(budget), _matrix(data, options), options) / 1e7) * 10**7
     process = budget + psutil.Process().memory_info().rss + LATER_IMPORTS
     return Request(budget, ceil(process * (1 + local_workers) * MARGIN / 1e8) * 10**8)
 
 
-def _scores_fit(data: Data, options: Options, budget: int) -> bool:
-    matrix = arrange(data, options.sample_dims).matrix
+def check_scores_fit(data: Data, options: Options) -> None:
+    """Refuse before the fit a budget in which its scores could not be written."""
+    matrix, given = _matrix(data, options), budget_of(options.memory, current_crew())
+    fewest = 1 if isinstance(options.n_components, float) else options.n_components
+    if (needed := _raised_for_scores(given, matrix, replace(options, n_components=fewest))) > given:
+        try:
+            learning.plan(data, replace(options, memory=needed))
+        except BudgetError:
+            return  # The fit needs more still, and will say so.
+        raise refusal(matrix, needed, given)
+
+
+def _matrix(data: Data, options: Options) -> Matrix:
+    return arrange(data, options.sample_dims).matrix
+
+
+def _raised_for_scores(budget: int, matrix: Matrix, options: Options) -> int:
     # Until the fit, a share of variance may mean any number of modes.
-    modes = options.n_components if isinstance(options.n_components, int) else min(matrix.shape)
+    count, most = options.n_components, min(matrix.shape)
+    modes = min(count, most) if isinstance(count, int) else most
     cell = 16 if matrix.dtype.kind == "c" else 8
+    row = modes * (cell // 2 if matrix.dtype.char in "efF" else cell)
     model = 3 * (modes + 1) * matrix.shape[1] * cell
-    try:
-        plan_rows(matrix, modes * cell, model, budget, current_crew(), options.missing != "iterate")
-    except BudgetError:
-        return False
-    return True
+    while matrix.shape[0] * modes:
+        try:
+            plan_rows(matrix, row, model, budget, current_crew(), options.missing != "iterate")
+            break
+        except BudgetError:
+            budget = ceil(budget * 1.02 / 1e6) * 10**6
+    return budget

@@ -24,6 +24,9 @@ def of_fit(record: Record) -> dict[str, str]:
     if record.model is not None:
         lines["components"] = f"{facts['n_components']:,}"
         lines["variance kept"] = percent(facts["variance_kept"])
+        if not facts["total_variance"]:
+            within = " within its anomaly group" if record.options.anomalies else ""
+            lines["variance kept"] = f"none to keep: every feature is constant{within}"
         if record.solver in ("sketch", "gradient"):
             lines["error bound"] = f"{record.model.error.max():.2g}, relative, in each variance"
     return {name: line for name, line in lines.items() if line}

@@ -83,10 +83,13 @@ class Match:
             if (found < 0).any() and not index.is_unique:
                 self._refuse(f", and the model's {twin} labels repeat. Keep them in its order.")
             if (found < 0).any():
-                self._refuse(
-                    f", and {twin}={labels[found < 0].tolist()[0]!r} is not one of the model's. "
-                    "Regrid or select so that both have the same labels."
+                way_out = (
+                    "Choose the same columns as for the fit (--columns or --exclude)."
+                    if twin == "feature"
+                    else "Regrid or select so that both have the same labels."
                 )
+                label = labels[found < 0].tolist()[0]
+                self._refuse(f", and {twin}={label!r} is not one of the model's. {way_out}")
             if len(unused := np.setdiff1d(np.arange(len(index)), found)):
                 self._refuse(f", without the model's {twin}={index[unused].tolist()[0]!r}. Add it.")
         if self.new.sizes[dim] != self.model.sizes[twin]:

@@ -73,6 +73,9 @@ class Samples:
             else [v for v in coords.values() if v.attrs.get("long_name") == name]
             or [v for v in coords.values() if name == "time" and holds_dates(v)]
         )
+        dated = [key for key, v in coords.items() if holds_dates(v) and hasattr(v.dt, name)]
+        if not found and dated:
+            raise InputError(f"{name!r} is a part of a date. Give anomalies='{dated[0]}.{name}'.")
         if len(found) != 1:
             raise InputError(
                 f"anomalies={anomalies!r} needs a sample coordinate {name!r}, but these data "

@@ -83,7 +83,7 @@ def _named(name: str, variable: Variable, labels: xr.Dataset | None) -> Any:
     if plain not in usable:
         raise OptionError(
             f'weights={name!r} is neither "coslat" nor a coordinate of the features, which are '
-            f"{list(usable)}. A variable becomes one with set_coords."
+            f"{list(usable)}. Name one. In xarray, set_coords makes a variable one."
         )
     values = usable[plain].astype(np.float64)
     return values if plain == name else np.sign(values) * np.sqrt(abs(values))

@@ -23,8 +23,8 @@ def check_options(one: Options, other: Options, also: Sequence[str] = ()) -> Non
         mine, theirs = getattr(one, name), getattr(other, name)
         if mine != theirs or type(mine) is not type(theirs):
             raise MismatchError(
-                f"The options differ: {name} is {mine!r} in one and {theirs!r} in the other. "
-                "Use the same options for all the data."
+                f"The options differ: {name} (--{name.replace('_', '-')}) is {mine!r} in one and "
+                f"{theirs!r} in the other. Use the same options for all the data."
             )
 
 

@@ -79,12 +79,12 @@ def summary_of(record: Record, who: str) -> Summary:
     if record.summary is not None:
         return record.summary
     if record.rotation:
-        why = "it is rotated"
+        why = "it is rotated. Add to the model that it came from, and rotate that"
     elif record.n_filled:
-        why = "its gaps were filled"
+        why = "its gaps were filled, and the filling depends on all the data. Fit them all at once"
     else:
-        why = f"the {record.solver} solver keeps none"
-    raise MismatchError(
-        f"{who} has no summary to add to, because {why}. Fit all the data at once, or start "
-        'from partial_fit, --part, solver="tsqr" or solver="sketch".'
-    )
+        why = (
+            f"the {record.solver} solver keeps none. Fit all the data at once, or fit that model "
+            'again with solver="tsqr", or with solver="sketch" if it is too wide for that'
+        )
+    raise MismatchError(f"{who} has no summary to add to, because {why}.")

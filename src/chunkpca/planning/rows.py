@@ -26,7 +26,8 @@ def plan_rows(
     `separable` says that a sample's features may be taken a few at a time.
     """
     r = Reading.of(matrix, False)
-    fixed = BASE + model_bytes + (r.lines * row_bytes if r.in_memory else min(memory / 8, WRITER))
+    held = r.lines * row_bytes if r.in_memory else min(memory / 8, WRITER)
+    fixed = BASE + model_bytes + held
     smallest, first = float("inf"), None
     for tiling, width in _choices(matrix, r, row_bytes, memory, crew, separable):
         part = replace(r, width=width or r.width)
@@ -49,6 +50,8 @@ def plan_rows(
             first = tiling, width
     if first is not None:
         return first
+    if not r.in_memory:  # The writer's share grows with the budget.
+        smallest += min((smallest - held) / 7, WRITER) - held
     advice = "pass a Dask array, whose result is lazy" if r.in_memory else ""
     raise refusal(matrix, smallest, memory, advice)
 

@@ -42,7 +42,10 @@ def summary(model: PCA | Pathlike, scores: Any = None, color: Any = None) -> Fig
         scores = model if "scores" in store else None
     record, fit = canvas.fitted(pca)
     if scores is None and color is not None:
-        raise OptionError("There are no scores to colour. Give the output of reduce, or scores.")
+        raise OptionError(
+            "This model holds no scores to colour. Leave out color (--color), or give a Zarr "
+            "output of reduce or transform."
+        )
     modes = canvas.chosen_modes(None, fit, 4 if scores is None else 3)
     array = None if scores is None else scores_of(scores, record, modes)
     if array is not None and array.size <= clouds.MOST_POINTS * len(modes):

@@ -33,8 +33,9 @@ def choose_features(
     path, known, excluded = request.paths[0], set(names), set(request.exclude)
     for name in (*request.columns, *request.exclude):
         if name not in known:
-            near = get_close_matches(name, names) or names[:10]
-            raise OptionError(f"{path} has no {noun} {name!r}. It has {listed(near)}.")
+            near = get_close_matches(name, names)
+            hint = f"The closest: {listed(near)}" if near else f"It has {listed(names)}"
+            raise OptionError(f"{path} has no {noun} {name!r}. {hint}.")
     features = [name for name in dict.fromkeys(request.columns or numeric) if name not in excluded]
     if not features:
         raise InputError(

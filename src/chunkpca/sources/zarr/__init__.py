@@ -13,7 +13,7 @@ from chunkpca.data import Data
 from chunkpca.errors import InputError, OptionError, StoreError
 from chunkpca.labels.dims import sample_axes_of, sample_dims_of
 from chunkpca.sources.request import Request
-from chunkpca.sources.zarr.marks import check_version
+from chunkpca.sources.zarr.marks import FORMAT, check_version
 from chunkpca.sources.zarr.members import arrays_in, data_variables_in, members_of
 from chunkpca.sources.zarr.packing import dimensions_of
 from chunkpca.sources.zarr.reader import ZarrReader, check_numeric
@@ -95,6 +95,11 @@ def _only_variable(group: zarr.Group) -> str:
         return names[0]
     if "X" in names and {"obs", "var"} <= members_of(group).keys():  # AnnData before 0.7
         return "X"
+    if FORMAT in group.attrs and "explained_variance" in names:
+        raise InputError(
+            f"{name_of(group)} is a model, not data. Give the data in its place, or choose one of "
+            f"its arrays with variable (--variable): {', '.join(names)}."
+        )
     raise InputError(
         f"{name_of(group)} has {'several data variables' if names else 'no data variable'}. "
         f"Choose with --variable among: {', '.join(names) or _contents(group)}."
@@ -111,7 +116,7 @@ def _find(root: zarr.Group, name: str) -> tuple[zarr.Group, zarr.Array[Any]]:
             f"Zarr cannot open {name!r} in {name_of(root)} ({error}). Choose a numeric array."
         ) from error
     if not isinstance(group, zarr.Group) or not isinstance(array, zarr.Array):
-        raise InputError(
+        raise OptionError(
             f"{name_of(root)} has no array {name!r}. "
             f"Choose with --variable among: {_contents(root)}."
         )
