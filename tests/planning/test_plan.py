@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
+from dask.callbacks import Callback
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from truth import assert_right, decaying
@@ -59,6 +60,16 @@ def test_writing_uses_only_the_threads_that_the_budget_has_room_for(tmp_path):
     with dask.config.set(num_workers=16):
         write(PCA(2, memory="40MB").fit(x).transform(lazy), tmp_path / "scores.zarr")
     assert len(threads) <= 2
+
+
+def test_scores_do_not_pile_up_on_their_way_to_a_reconstruction(tmp_path):
+    x, order = decaying(40_000, 128, dtype="f4"), []
+    pca = PCA(120, memory="48MB").fit(x[:1000])
+    stored = zarr.create_array({}, data=x, chunks=(5000, 128), compressors=None)
+    restored = pca.inverse_transform(pca.transform(stored))
+    with Callback(pretask=lambda key, *_: order.append(key[0].split("-")[0])):
+        write(restored, tmp_path / "restored.zarr")
+    assert order[: order.index("restored")].count("scores") <= order.count("scores") / 2
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

@@ -109,7 +109,7 @@ def refusal(matrix: Matrix, needed: float, memory: int, advice: str = "") -> Bud
         if chunk * 8 > needed:
             advice = f"store the data in smaller chunks (one is {in_words(chunk)})"
         if reading.pooled:
-            advice = "pass the Zarr store itself, which takes less memory to read than through Dask"
+            advice += ", or pass the Zarr store itself, which takes less memory than Dask does"
     return BudgetError(
         f"{matrix.shape[0]:,} samples of {matrix.shape[1]:,} features do not fit in a memory "
         f'budget of {in_words(memory)}. The smallest that would do is memory="{in_words(needed)}" '

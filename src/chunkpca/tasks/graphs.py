@@ -84,12 +84,17 @@ class Chunks:
 class Builder:
     """One graph in the making. Its tasks are ``function(job, buffers, argument, pieces)``."""
 
-    def __init__(self, name: str, job: Job, chunks: Chunks, token: str | None = None) -> None:
+    def __init__(
+        self, name: str, job: Job, chunks: Chunks, token: str | None = None, lazy: bool = False
+    ) -> None:
         from dask.task_spec import DataNode, Task
 
         self.token = token or uuid4().hex
         self.name = f"{name}-{self.token}"
-        self.job, self._buffers = f"job-{self.token}", f"buffers-{self.token}"
+        self.job = f"job-{self.token}"
+        # Lazy results share one root task. With a root each, Dask's local scheduler computes and
+        # holds every block of scores before it starts the reconstruction that uses them.
+        self._buffers = "buffers-chunkpca" if lazy else f"buffers-{self.token}"
         self.graph: Graph = {
             self.job: DataNode(self.job, job),
             self._buffers: Task(self._buffers, Buffers),

@@ -49,7 +49,7 @@ def map_rows(
     from dask.highlevelgraph import HighLevelGraph
 
     chunks = Chunks(matrix)
-    build = Builder(work.name, job, chunks, token and digest((token, tiling, width)))
+    build = Builder(work.name, job, chunks, token and digest((token, tiling, width)), lazy=True)
     places = product(*(range(len(own)) for own in cuts))
     for place, box in zip(places, product(*cuts), strict=True):
         key = (build.name, *place, *(0,) * len(work.tail))
