@@ -85,5 +85,5 @@ def _c_library() -> object:
 def in_words(size: float) -> str:
     """Rounded up, in a form that `memory` accepts."""
     if size >= 1e9:
-        return f"{-(-size // 1e7) / 100:g}GB"
+        return f"{-(-size // 1e7) / 100:.12g}GB"
     return f"{-(-size // 1e6):.0f}MB"
