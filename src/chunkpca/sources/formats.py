@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from chunkpca.data import Data
+from chunkpca.digest import digest
 from chunkpca.errors import InputError, MismatchError, OptionError
 from chunkpca.sources.places import Pathlike, file_system, is_url
 from chunkpca.sources.request import Request
@@ -200,4 +200,4 @@ def _stamp(request: Request) -> str:
         else:
             status = os.stat(path)
             facts.append((path, status.st_size, status.st_mtime_ns))
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    return digest(facts)

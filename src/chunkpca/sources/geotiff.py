@@ -64,6 +64,7 @@ class GeoTIFFReader(Reader):
         bands, planes = self.bands[box[2]], out.transpose(2, 0, 1)
         window = rasterio.windows.Window.from_slices(*box[:2])
         with _image(self.path) as image:
+            # GTIFF_DIRECT_IO is several times faster, but reads a truncated strip without an error.
             image.read(bands, out=planes, window=window)
             if self.masked:
                 np.copyto(planes, np.nan, where=image.read_masks(bands, window=window) == 0)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from itertools import accumulate, pairwise
 from sys import getsizeof
 from typing import Any
@@ -14,6 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from chunkpca.data import Box, Data, Reader
+from chunkpca.digest import digest
 from chunkpca.errors import InputError, MismatchError
 from chunkpca.labels.dims import holds_dates, sample_axes_of, sample_dims_of
 from chunkpca.matrix import extent
@@ -139,7 +139,7 @@ def open_joined(opener: Callable[[Request], Data], request: Request) -> Data:
         first,
         arrays=arrays,
         labels=labels,
-        stamp=stamps and sha256(stamps.encode()).hexdigest(),
+        stamp=stamps and digest(stamps),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.data.notes)),
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import math
 import os
@@ -18,11 +17,11 @@ import zarr
 from zarr.storage import StorePath
 
 from chunkpca.data import Box, is_dask
+from chunkpca.digest import digest
 from chunkpca.errors import StoreError
 from chunkpca.matrix import extent
 from chunkpca.sources.boxes import boxes_of, regular
 from chunkpca.sources.places import Pathlike, is_url, resolved
-from chunkpca.sources.zarr.marks import FORMAT_VERSION
 from chunkpca.sources.zarr.stores import complete, list_keys
 from chunkpca.store import disk, guards
 from chunkpca.store.disk import locked
@@ -33,7 +32,7 @@ from chunkpca.tasks.pausing import deferring_sigterm
 if TYPE_CHECKING:
     import xarray as xr
 
-__all__ = ["FORMAT_VERSION", "check_file", "check_output", "locked", "staged_file", "write_groups"]
+__all__ = ["check_file", "check_output", "locked", "staged_file", "write_groups"]
 
 
 def check_output(
@@ -81,7 +80,7 @@ def write_groups(
         grids = [(n, v.shape, v.chunks, v.dtype.str) for n, (_, v) in lazy.items()]
         # A Dask array keeps its name when the store behind it is rewritten.
         stores = guards.listing(filter(os.path.isdir, read))
-        key = hashlib.sha256(repr((resume, layout.contents, grids, stores)).encode()).hexdigest()
+        key = digest((resume, layout.contents, grids, stores))
     with _target(path, overwrite, storage_options).stage(layout.contents, key) as staging:
         with deferring_sigterm() if key else nullcontext():
             _stream(lazy, staging, saving=key is not None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import zarr
 
 from chunkpca.data import Data
+from chunkpca.digest import digest
 from chunkpca.errors import InputError, OptionError, StoreError
 from chunkpca.labels.dims import sample_axes_of, sample_dims_of
 from chunkpca.sources.request import Request
@@ -83,7 +83,7 @@ def _of_arrays(
         readers,
         labels,
         "dataset" if len(readers) > 1 else "dataarray",
-        stamp=hashlib.sha256("".join(r.stamp for r in readers.values()).encode()).hexdigest(),
+        stamp=digest([reader.stamp for reader in readers.values()]),
         notes=tuple(note for reader in readers.values() for note in reader.notes),
     )
 
