@@ -169,7 +169,7 @@ def survey():
             yield from usual(case, "scikit-learn", optional=True)
         # Solvers that could plausibly win; elsewhere one needs several times the arithmetic.
         rivals = {
-            "covariance": d <= 8000,
+            "covariance": d <= 3000,
             "tsqr": d <= 64,
             "gram": n <= 4000,
             "krylov": d >= 500,

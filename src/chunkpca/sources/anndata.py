@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from hashlib import sha256
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from chunkpca.data import Box, Data, Reader
+from chunkpca.digest import digest
 from chunkpca.errors import OptionError, require
 from chunkpca.matrix import extent
 from chunkpca.sources.boxes import RUN_BYTES, grid, overlaps
@@ -51,7 +51,7 @@ def open_anndata_group(group: Any, request: Request) -> Data:
     return replace(
         data,
         paths=tuple(filter(None, [location(group)])),
-        stamp=sha256(repr(facts).encode()).hexdigest(),
+        stamp=digest(facts),
         notes=(*data.notes, *(note for reader in readers for note in reader.notes)),
     )
 
@@ -124,7 +124,7 @@ def _label(column: Any) -> NDArray[Any]:
     if pd.api.types.is_numeric_dtype(column.dtype):
         return np.asarray(column.to_numpy(float, na_value=np.nan))
     codes, distinct = pd.factorize(column)
-    return np.array([*map(str, distinct), ""], object)[np.asarray(codes)]
+    return np.asarray(np.array([*map(str, distinct), ""], object)[codes])
 
 
 class CompressedReader(Reader):
