@@ -142,12 +142,12 @@ class Preparation:
         source = Block.of(block.dense(rows)) if block.sparse else block
         places = np.arange(len(rows)) if block.sparse else rows
         narrows = self.high.dtype != out.dtype and (self.factor is not None or self.low is not None)
+        # Patches keep a value in cache between operations. A lone subtraction needs none.
+        lone = self.low is None and self.factor is None and not self.holes and block.groups is None
         with np.errstate(all="ignore"):
-            # Patches keep a value in cache between operations. A lone subtraction needs none.
-            lone = (
-                self.low is None and self.factor is None and not self.holes and block.groups is None
-            )
-            for some, columns in [(slice(None),) * 2] if lone else patches(*out.shape):
+            if lone:
+                _subtract_row(source.dense(places), self.high[0], out)
+            for some, columns in [] if lone else patches(*out.shape):
                 group = group_rows(self.groups, block.groups, rows[some])
                 raw, target = source.dense(places[some], columns), out[some, columns]
                 tile = np.subtract(raw, self.high[group, columns], out=None if narrows else target)
@@ -187,3 +187,15 @@ class Preparation:
         left = np.zeros((height, len(seen)), self.dtype)
         left[rows, codes] = root
         return CentredSparse(sparse, left, (self.high[seen] * thin).astype(self.dtype))
+
+
+def _subtract_row(values: Array, row: Array, out: Array) -> None:
+    """NumPy starts a loop for each row, so short rows are first laid end to end."""
+    count = 1024 // len(row) if values.flags.c_contiguous and out.flags.c_contiguous else 0
+    bulk = len(out) - len(out) % count if count > 1 else 0
+    if bulk:
+        long = np.tile(row, count)
+        np.subtract(
+            values[:bulk].reshape(-1, len(long)), long, out=out[:bulk].reshape(-1, len(long))
+        )
+    np.subtract(values[bulk:], row, out=out[bulk:])

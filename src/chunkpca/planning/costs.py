@@ -156,7 +156,7 @@ def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
         step = r.lines * r.width * r.density * (s.width + 6) * 6e-11 * narrow
         cell = max(r.density * (narrow + 4), r.cell)
     block, basis = s.width * r.width * r.wide, s.capacity * r.width * r.wide
-    merging = 4 * TOUCH * s.width * r.width * r.lines / t.length
+    merging = 1.5 * TOUCH * s.width * r.width * r.lines / t.length
     seconds, room = _eigh(s.capacity, s.capacity, r.wide)
     in_place = r.density is None and not (r.in_memory or r.lazy) and r.cell == narrow
     lifted = r.across * s.components * r.lines * r.wide
@@ -179,9 +179,11 @@ def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
 def krylov_steps(s: Setting) -> int:
     """On a spectrum that falls as real ones do. A flat one takes more."""
     followed = s.components + SPARE
-    # A basis with little room beside the kept vectors restarts often, and each loses a little.
+    steps = round(4 + 2.1 * followed / s.width)
+    # Each restart loses a little, and a basis with little room beside the kept vectors has many.
+    restarts = s.capacity < min(steps * s.width, 3 * followed + 4 * s.width)
     cramped = s.capacity < max(followed + 4 * s.width, 3 * followed)
-    return round((4 + 2.1 * followed / s.width) * (1.3 if cramped else 1))
+    return round(steps * 1.3) + 1 if cramped else steps + restarts
 
 
 def gradient(r: Reading, t: Tiling, s: Setting) -> Cost:

@@ -12,7 +12,7 @@ from chunkpca.errors import BudgetError
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
 from chunkpca.planning.costs import COSTS, SPARE, TOUCH, Cost, Setting
-from chunkpca.planning.reading import MB, Reading
+from chunkpca.planning.reading import MB, PANEL_BYTES, Reading
 from chunkpca.tasks.schedule import Crew
 from chunkpca.tasks.tiling import Tiling
 
@@ -22,6 +22,8 @@ THREAD = 5 * MB
 """A thread's stack, BLAS workspace and cache-sized tiles."""
 MERGEABLE_WIDTH = 2048
 """Up to this many features, a model that can be updated is worth some speed."""
+TASK_SECONDS = 5e-4
+"""Of scheduling for each panel, which no thread can share."""
 THREADS_FROM = 1 << 19
 """Fewer values than this are one task."""
 SINGLE_FROM = 0.15
@@ -156,8 +158,11 @@ def _families(solver: str, reading: Reading, demand: Demand) -> Iterator[Iterato
         for cut in (reading.tilings, reading.slab_tilings)[: 1 + (reading.band > 1)]:
             for setting in _settings(solver, reading, demand):
                 least = _least_lines(solver, reading, setting, demand.options)
-                tilings = cut(least, threads, crew)
-                yield (_plan(solver, reading, t, setting, demand) for t in tilings)
+                # Passes over held panels are so short that longer panels save much scheduling.
+                long = int(4 * PANEL_BYTES / (reading.width * reading.cell))
+                for lines in [least, long] if solver == "krylov" and long > least else [least]:
+                    tilings = cut(lines, threads, crew)
+                    yield (_plan(solver, reading, t, setting, demand) for t in tilings)
         threads //= 2
 
 
@@ -193,7 +198,8 @@ def _settings(solver: str, r: Reading, demand: Demand) -> Iterator[Setting]:
         widths = [w for w in WIDTHS if followed / 16 <= w <= 4 * followed or w in (8, 256)]
         for width in widths if r.density is None else [w for w in widths if w <= 64]:
             least = 2 * followed + 2 * width
-            for capacity in least, max(followed + 4 * width, least), 3 * followed + 4 * width:
+            sizes = followed + 4 * width, 5 * width, 6 * width, 3 * followed + 4 * width
+            for capacity in sorted({least, *(size for size in sizes if size > least)}):
                 yield Setting(k, single, min(width, r.width), min(capacity, r.width))
     else:
         yield Setting(k, width=min(k + 2, r.width))
@@ -230,6 +236,7 @@ def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Dem
     seconds = (r.seconds(tiling) * (1 + again) + preparing) / tasks
     # BLAS threads within one task share only part of its work.
     seconds += cost.seconds / (tasks * tiling.blas_threads**0.6)
+    seconds += TASK_SECONDS * cost.sweeps * r.lines / tiling.length
     final_seconds = cost.final_seconds / crew.threads**0.5
 
     shape = (r.width, r.lines) if r.across else (r.lines, r.width)

@@ -146,7 +146,7 @@ class Reading:
         per_chunk = 3e-4 if self.lazy else 1e-4
         once = self.lines * self.width * self.seconds_per_cell + self.n_chunks * per_chunk
         joining = self.lines * self.width * self.cell * 2e-10 * (tiling.slab is not None)
-        return once * tiling.reads + joining + 3e-4 * self.lines / tiling.length
+        return once * tiling.reads + joining
 
 
 def _is_copied(field: Field, across: bool) -> bool:
