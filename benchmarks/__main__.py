@@ -60,6 +60,7 @@ def choose(args):
 
 
 def call(clock, job, w, /, **options):
+    clock.warm_bytes = min(10 * w.shape[0] * w.shape[1], 4 << 30)  # 2.5 copies in float32
     return pkgutil.resolve_name(f"benchmarks.{job}")(clock, w, **options)
 
 

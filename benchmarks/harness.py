@@ -29,7 +29,6 @@ from pathlib import Path
 import cloudpickle
 
 LONGEST_REPEATED = 8.0  # seconds; longer runs are steady enough to take once
-WARM_BYTES = 4 << 30
 ADDRESS_SPACE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
 
 
@@ -37,11 +36,11 @@ class Clock:
     """Keeps the shortest time and the largest added peak memory of the blocks run under it."""
 
     def __init__(self):
-        self.seconds, self.memory = math.inf, 0
+        self.seconds, self.memory, self.warm_bytes = math.inf, 0, 0
 
     def __enter__(self):
-        if self.seconds == math.inf:
-            _warm_memory()
+        if self.seconds == math.inf and self.warm_bytes:
+            _warm_memory(self.warm_bytes)
         Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM, the peak resident size
         self._resident = _status("VmRSS")
         self._start = time.perf_counter()
@@ -51,12 +50,12 @@ class Clock:
         self.memory = max(self.memory, _status("VmHWM") - self._resident)
 
 
-def _warm_memory():
+def _warm_memory(size):
     """A virtual machine hands idle pages back to its host, and then pays seconds for each gigabyte
     that a job touches first. That noise would fall hardest on the peers, which use the most."""
-    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as pages:
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as pages:
         pages.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, WARM_BYTES, 1 << 21):
+        for offset in range(0, size, 1 << 21):
             pages[offset] = 1
 
 

@@ -161,14 +161,14 @@ def _blocks(arrays: Sequence[xr.DataArray], dims: Sequence[str]) -> Iterator[tup
     boxes = list(boxes_of(tuple(chunks.values())))
     places = list(product(*(range(len(sizes)) for sizes in chunks.values())))
     batch = _batch(chunks, row_bytes)
-    progress.report("writing rows", 0, len(places))
+    progress.report("Writing rows", 0, len(places))
     for start in range(0, len(places), batch):
         due = places[start : start + batch]
         keys = [(a.name, *place, *(0,) * (a.ndim - len(dims))) for place in due for a in data]
         blocks = schedule.run(dict(data[0].__dask_optimize__(graph, keys)), keys)
         for box in boxes[start : start + batch]:
             yield box, [np.asarray(blocks.pop(0)) for _ in data]
-        progress.report("writing rows", start + len(due), len(places))
+        progress.report("Writing rows", start + len(due), len(places))
 
 
 def _batch(chunks: Mapping[Any, Sequence[int]], row_bytes: int) -> int:

@@ -142,7 +142,7 @@ def _stream(lazy: Mapping[str, tuple[Any, Any]], staging: Staging, saving: bool)
             jobs.append((values.rechunk(grid, method="tasks"), write))
         family = ", ".join(names)
         on_pause = partial(save, family) if saving else None
-        for_each_block(jobs, f"writing {family}", progress.get(family, 0), on_pause, ragged)
+        for_each_block(jobs, f"Writing {family}", progress.get(family, 0), on_pause, ragged)
 
 
 def _families(arrays: Mapping[str, Any]) -> list[list[str]]:
