@@ -80,7 +80,7 @@ def test_a_terminal_gets_a_bar_and_sigterm_leaves_no_litter(run):
     with subprocess.Popen(command, stderr=terminal) as process, open(screen, "rb", 0) as file:
         os.close(terminal)
         shown = b""
-        while b"\rwriting scores:   0%|" not in shown:
+        while b"\rWriting scores:   0%|" not in shown:
             shown += file.read(4096)
         while not list(Path().glob(".s.zarr*/new/scores")):
             assert process.poll() is None

@@ -190,7 +190,7 @@ def test_workers_write_scores_and_rebuild_data(client, stored, traffic, tmp_path
     chunkpca.write(pca.inverse_transform(tmp_path / "scores"), tmp_path / "back")
     assert received(traffic) < 1000
     np.testing.assert_allclose(zarr.open_array(tmp_path / "back/restored")[:], TALL, atol=1e-9)
-    for stage in "Triangle", "writing scores":
+    for stage in "Triangle", "Writing scores":
         counts = [(done, total) for name, done, total in told if name == stage]
         assert counts == [(i, counts[0][1]) for i in range(counts[0][1] + 1)]
 
