@@ -12,7 +12,7 @@ from chunkpca.errors import BudgetError
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
 from chunkpca.planning.costs import COSTS, SPARE, TOUCH, Cost, Setting
-from chunkpca.planning.reading import MB, PANEL_BYTES, Reading
+from chunkpca.planning.reading import MB, Reading
 from chunkpca.tasks.schedule import Crew
 from chunkpca.tasks.tiling import Tiling
 
@@ -159,7 +159,7 @@ def _families(solver: str, reading: Reading, demand: Demand) -> Iterator[Iterato
             for setting in _settings(solver, reading, demand):
                 least = _least_lines(solver, reading, setting, demand.options)
                 # Passes over held panels are so short that longer panels save much scheduling.
-                long = int(4 * PANEL_BYTES / (reading.width * reading.cell))
+                long = 4 * reading.panel_lines
                 for lines in [least, long] if solver == "krylov" and long > least else [least]:
                     tilings = cut(lines, threads, crew)
                     yield (_plan(solver, reading, t, setting, demand) for t in tilings)

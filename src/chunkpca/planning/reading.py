@@ -85,9 +85,13 @@ class Reading:
             seconds_per_cell=per_byte * cell,
         )
 
+    @property
+    def panel_lines(self) -> int:
+        return int(PANEL_BYTES / (self.width * self.cell))
+
     def ideal_length(self, least: int, tasks: int) -> int:
         """Lines in a panel, given the `least` that make the arithmetic efficient."""
-        length = max(int(PANEL_BYTES / (self.width * self.cell)), least)
+        length = max(self.panel_lines, least)
         if self.chunk_cells:
             length = min(length, CHUNKS_IN_PANEL * self.chunk_cells // self.width)
         # A whole number of rounds, so that no thread waits on a last, lone panel.
