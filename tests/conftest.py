@@ -22,6 +22,15 @@ def references(realdata):
 
 
 @pytest.fixture
+def single_precision(monkeypatch):
+    """Small data are multiplied in single precision, as large ones are."""
+    from chunkpca.planning import plan
+
+    for name in [name for name in vars(plan) if name.startswith("SINGLE_FROM")]:
+        monkeypatch.setattr(plan, name, 0)
+
+
+@pytest.fixture
 def small_panels(monkeypatch):
     """Cut even small data into many panels, so that merges, gates and held panels are used."""
     from chunkpca.planning import plan, reading

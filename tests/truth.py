@@ -41,6 +41,15 @@ def assert_right(pca, x, tol=1e-6, **options):
     np.testing.assert_allclose(pca.total_variance_, (abs(a) ** 2).sum(), rtol=tol)
 
 
+def assert_bounded(pca, x, **options):
+    """`assert_right`, and each variance within its own `error_bound_`."""
+    assert_right(pca, x, **options)
+    found = np.asarray(pca.explained_variance_)
+    values = np.linalg.svd(prepared(x, **options), compute_uv=False)[: len(found)]
+    allowed = np.asarray(pca.error_bound_) * found + 4e-15 * values[0] * values
+    np.testing.assert_array_less(abs(found - values**2), allowed)
+
+
 def with_spectrum(spreads, n_samples, n_features, seed=0):
     """Centred data whose principal standard deviations are exactly `spreads`."""
     rng = np.random.default_rng(seed)

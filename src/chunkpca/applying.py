@@ -13,7 +13,7 @@ import numpy as np
 from chunkpca.budget import budget
 from chunkpca.core.block import Array, Block, squared
 from chunkpca.core.model import Model
-from chunkpca.core.projection import Projection, Reconstruction, Share, check_groups
+from chunkpca.core.projection import Projection, Reconstruction, Share, check_groups, score_type
 from chunkpca.data import Data, is_dask
 from chunkpca.digest import digest
 from chunkpca.labels.arranging import align
@@ -45,7 +45,8 @@ def project(record: Record, data: Data, memory: int | None, residuals: bool = Fa
     separable = not residuals and missing != "iterate"
     values = _mapped(matrix, data, work, projection, model, memory, separable)
     if residuals:
-        return Projected(samples, values[..., :-1], values[..., -1].real)
+        scores = values[..., :-1].astype(score_type(matrix.dtype, model), copy=False)
+        return Projected(samples, scores, values[..., -1].real)
     return Projected(samples, values, None)
 
 
@@ -53,10 +54,8 @@ def hotelling(record: Record, scores: Any) -> Any:
     measure = partial(_hotelling, _model(record).standardiser)
     if not is_dask(scores):
         return measure(scores)
-    dtype = np.finfo(scores.dtype).dtype
-    return scores.map_blocks(
-        measure, drop_axis=scores.ndim - 1, meta=np.empty((0,) * (scores.ndim - 1), dtype)
-    )
+    meta = np.empty((0,) * (scores.ndim - 1), np.finfo(scores.dtype).dtype)
+    return scores.map_blocks(measure, drop_axis=scores.ndim - 1, meta=meta)
 
 
 def _hotelling(standardiser: Array, scores: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from chunkpca.core.block import Array, Block, double
 from chunkpca.core.gaps import Factors, Filling, Tally
 from chunkpca.core.model import Model
-from chunkpca.core.rotation import nearest_rotation
+from chunkpca.core.varimax import nearest_rotation
 from chunkpca.errors import AccuracyError
 from chunkpca.options import Options
 from chunkpca.tasks.passes import Passes

@@ -12,7 +12,7 @@ import numpy as np
 from chunkpca import filling
 from chunkpca.budget import give_back
 from chunkpca.core.block import Array, Block, double
-from chunkpca.core.gaps import Filling
+from chunkpca.core.gaps import Filling, with_filling_error
 from chunkpca.core.model import Model
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.summaries.scatter import Scatter
@@ -71,8 +71,11 @@ class Fit:
             first, outcome = outcome.model, replace(outcome, summary=None)
             model = filling.iterate(first, lambda *how: self._solve(*how).model, n_filled, options)
             outcome = Outcome(model, None, self.plan.solver, self.n_passes)
+        if not n_filled:
+            return outcome
         # Filled values depend on all the data, so a summary of them cannot be merged.
-        return replace(outcome, n_filled=n_filled, summary=None if n_filled else outcome.summary)
+        model = with_filling_error(outcome.model)
+        return replace(outcome, model=model, n_filled=n_filled, summary=None)
 
     def summarise(self) -> Triangle | Sketch:
         """A summary that is good enough for any later merge, without factorising it."""
@@ -145,12 +148,13 @@ class Fit:
         raise kind(f"The fit cannot go on, because {short}.{refusal or ' Raise tol.'}") from None
 
 
-def input_eps(matrix: Matrix) -> float:
+def input_eps(matrix: Matrix) -> Array:
+    """The precision of each feature's own type."""
     kinds = [f.dtype if f.dtype.kind in "fc" else np.float64 for f in matrix.fields]
-    return float(max(np.finfo(kind).eps for kind in kinds))
+    return np.repeat([float(np.finfo(kind).eps) for kind in kinds], np.diff(matrix.offsets))
 
 
-def model_of(solution: Solution, recipe: Recipe, options: Options, eps: float) -> Model:
+def model_of(solution: Solution, recipe: Recipe, options: Options, eps: Array) -> Model:
     return Model.of(solution.spectrum, solution.goal, solution.moments, recipe, options.whiten, eps)
 
 
@@ -165,7 +169,7 @@ def mergeable(summary: Summary, tol: float) -> Triangle | Sketch:
     return Triangle.of_scatter(summary, tol) if isinstance(summary, Scatter) else summary
 
 
-def finish(summary: Summary, recipe: Recipe, options: Options, eps: float) -> tuple[Model, Summary]:
+def finish(summary: Summary, recipe: Recipe, options: Options, eps: Array) -> tuple[Model, Summary]:
     """The model of a summary, and the summary in its most compact form."""
     summary = mergeable(summary, options.tol)
     solver: Any = sketch if isinstance(summary, Sketch) else tsqr

@@ -28,7 +28,7 @@ class Record:
     seen: Seen
     solver: str
     n_passes: int
-    input_eps: float
+    input_eps: Array
     n_filled: int = 0
     history: Array | None = None
     rotation: str | None = None

@@ -127,7 +127,7 @@ def test_a_single_precision_covariance_is_used_while_it_is_good_enough(tmp_path,
     monkeypatch.setattr("chunkpca.planning.plan.SINGLE_FROM", 0)
     x = decaying(100_000, 80, dtype=np.float32)
     first = PCA(5, solver="covariance").fit(x[:90_000])
-    assert first._record.summary.noise.audit is not None
+    assert first._record.summary.noise.rounded.any()
     first.save(tmp_path / "first")
     pca = chunkpca.load(tmp_path / "first").partial_fit(x[90_000:95_000]).partial_fit(x[95_000:])
     merged = chunkpca.merge([PCA(5).fit(x[90_000:]), first])

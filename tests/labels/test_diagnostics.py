@@ -84,7 +84,7 @@ def test_varimax_leaves_a_symmetric_start():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_varimax_settles_in_few_steps(seed, monkeypatch):
-    monkeypatch.setattr("chunkpca.core.rotation._MOST_STEPS", 1000)
+    monkeypatch.setattr("chunkpca.core.varimax._MOST_ROUNDS", 10)
     x = noise(60, 40, seed=seed) / np.arange(1, 41) ** (seed % 3) @ noise(40, 40)
     x = x + 1j * x[::-1] @ noise(40, 40) if seed % 4 == 0 else x
     pca = PCA(2 + seed % 7).fit(x)

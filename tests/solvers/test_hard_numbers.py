@@ -7,7 +7,6 @@ import scipy.sparse
 from truth import assert_right, decaying, reference, with_spectrum
 
 from chunkpca import PCA, InputError, OptionError
-from chunkpca.planning import plan
 
 pytestmark = pytest.mark.parametrize("solver", ["auto", "covariance", "tsqr", "gram", "krylov"])
 RNG = np.random.default_rng(0)
@@ -191,9 +190,8 @@ SINGLE = {
 
 
 @pytest.mark.parametrize("name", SINGLE)
-def test_single_precision_is_checked(solver, name, monkeypatch):
+def test_single_precision_is_checked(solver, name, single_precision):
     """Data large enough for single precision, some of which it cannot handle."""
-    monkeypatch.setattr(plan, "SINGLE_FROM", 0)
     shape = {"gram": (60, 20_000), "krylov": (400, 11_000)}.get(solver, (110_000, 32))
     x = SINGLE[name](*shape).astype("f4")
     pca = PCA(8, solver=solver)

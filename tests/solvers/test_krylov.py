@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
-from truth import assert_right, decaying
+from truth import assert_bounded, assert_right, decaying, with_spectrum
 
 from chunkpca import PCA
+from chunkpca.core.convergence import Next
+from chunkpca.core.summaries.images import Images
 from chunkpca.planning import plan
 from chunkpca.solvers import krylov
 
@@ -53,9 +55,37 @@ def test_polishing_mends_rough_values(shape, size, out_of_core, monkeypatch):
     def rough(search, ritz, verdict):
         assert search.single
         return answer(
-            search, replace(ritz, values=ritz.values * 1.01), replace(verdict, rough=True)
+            search, replace(ritz, values=ritz.values * 1.01), replace(verdict, next=Next.POLISH)
         )
 
     monkeypatch.setattr(krylov._Search, "_answer", rough)
     x = (decaying(*shape) * size).astype(np.result_type(np.float32, size))
     assert_right(PCA(5, solver="krylov").fit(da.from_array(x, (60, 60))), x)
+
+
+@pytest.mark.parametrize("width", [1e-11, 1e-5, 1e-4])
+def test_a_cluster_wider_than_the_block_is_not_taken_for_a_gap(width):
+    cluster = 1 + width * np.random.default_rng(0).random(40)
+    x = with_spectrum([*cluster, *np.linspace(0.1, 0.01, 100)], 600, 400)
+    pca = PCA(3, solver="krylov")
+    assert pca.plan(x).setting.width < len(cluster)
+    assert_bounded(pca.fit(x), x)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_modes_without_variance_have_no_residual(seed):
+    rng = np.random.default_rng(seed)
+    x, weights = rng.standard_normal((5, 36)), 10 ** rng.uniform(-3, 3, 36)
+    assert_right(PCA(5, solver="krylov", weights=weights).fit(x), x, weights=weights)
+
+
+def test_probes_see_rounding_that_the_steps_cannot(out_of_core, monkeypatch):
+    """A product that loses the same share of everything is as symmetric as an exact one."""
+    whole = Images.whole
+
+    def lossy(images, vectors):
+        return whole(images, vectors) * (1 - 1e-5 * (images.total.dtype == np.float32))
+
+    monkeypatch.setattr(Images, "whole", lossy)
+    x = decaying(900, 300).astype("f4")
+    assert_bounded(PCA(3, solver="krylov").fit(x), x)

@@ -17,6 +17,8 @@ Index = slice | Array
 EPS = float(np.finfo(np.float64).eps)
 CACHED = 1 << 16
 """Elements that stay in a core's own cache between two operations."""
+LONGEST_BLOCK = 1 << 18
+"""The most lines that are joined into one block."""
 
 
 @dataclass(frozen=True)

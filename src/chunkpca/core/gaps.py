@@ -8,6 +8,7 @@ import numpy as np
 
 from chunkpca.core.block import (
     CACHED,
+    EPS,
     Array,
     Block,
     Index,
@@ -27,10 +28,10 @@ class Tally:
 
     groups: Array
     counts: Array
+    shift: Array
+    """A value that each group and feature has, or NaN if it has none."""
     sums: Array
-    low: Array
-    high: Array
-    """Each feature's extremes. Clipping to them makes the mean of a constant exact."""
+    """About `shift`, so that they keep their digits under an offset and a constant is exact."""
     n_values: int
 
     @classmethod
@@ -38,47 +39,62 @@ class Tally:
         height, width = block.values.shape
         weights = np.ones(height) if block.weights is None else block.weights
         groups, members = by_group(block, np.flatnonzero(weights))
-        counts = np.zeros((len(groups), width))
+        counts, n_values = np.zeros((len(groups), width)), 0
         sums = np.zeros(counts.shape, double(block.values.dtype))
-        low, high, n_values = np.full(width, np.nan), np.full(width, np.nan), 0
+        shift = np.full_like(sums, np.nan)
         for g, rows in enumerate(members):
             for some in runs(len(rows), 4 * CACHED // width):
                 tile = block.dense(rows[some]).astype(sums.dtype)
                 refuse_infinity(block, tile, rows[some])
-                low = np.fmin(low, np.fmin.reduce(tile.real))
-                high = np.fmax(high, np.fmax.reduce(tile.real))
                 there = ~np.isnan(tile)
+                new = np.flatnonzero(np.isnan(shift[g]))
+                shift[g, new] = tile[there[:, new].argmax(axis=0), new]
+                tile -= shift[g]
                 counts[g] += weights[rows[some]] @ there
                 sums[g] += weights[rows[some]] @ np.where(there, tile, 0)
                 n_values += int(np.count_nonzero(there))
-        return cls(groups, counts, sums, low, high, n_values)
+        return cls(groups, counts, shift, sums, n_values)
 
     def merge(self, other: Tally) -> Tally:
         if not (len(self.groups) and len(other.groups)):
             return self if len(self.groups) else other
         groups = np.union1d(self.groups, other.groups)
-        counts = np.zeros((len(groups), len(self.low)))
+        counts = np.zeros((len(groups), self.counts.shape[1]))
         sums = np.zeros(counts.shape, self.sums.dtype)
+        shift = np.full_like(sums, np.nan)
         for part in self, other:
-            counts[groups.searchsorted(part.groups)] += part.counts
-            sums[groups.searchsorted(part.groups)] += part.sums
-        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
-        return Tally(groups, counts, sums, low, high, self.n_values + other.n_values)
+            own = groups.searchsorted(part.groups)
+            shift[own] = np.where(counts[own] > 0, shift[own], part.shift)
+            counts[own] += part.counts
+            sums[own] += part._sums_about(shift[own])
+        return Tally(groups, counts, shift, sums, self.n_values + other.n_values)
+
+    def _sums_about(self, shift: Array) -> Array:
+        return np.where(self.counts > 0, self.sums + self.counts * (self.shift - shift), 0)
 
     @property
     def mean(self) -> Array:
         """The feature's overall mean where a group never has it; NaN where none does."""
+        common = np.fmax.reduce(self.shift, axis=0, initial=np.nan)
         with np.errstate(invalid="ignore"):
-            overall = self.sums.sum(axis=0) / self.counts.sum(axis=0)
-            mean = np.where(self.counts > 0, self.sums / self.counts, overall)
-        np.clip(mean.real, self.low, self.high, out=mean.real)
-        return mean
+            overall = common + self._sums_about(common).sum(axis=0) / self.counts.sum(axis=0)
+            return np.where(self.counts > 0, self.shift + self.sums / self.counts, overall)
 
 
 def refuse_infinity(block: Block, tile: Array, rows: Array) -> None:
     if (infinite := np.isinf(tile)).any():
         row, column = np.unravel_index(infinite.argmax(), tile.shape)
         raise block.bad("infinity", int(rows[row]), int(column))
+
+
+def with_filling_error(model: Model) -> Model:
+    """Add the error of filled values, which are rounded to the last digit of their offset."""
+    rounding = EPS * abs(model.mean).max(axis=0) * model.factor
+    moved = 2 * np.sqrt(squared(model.components) @ rounding**2)
+    spread = np.sqrt(model.variances)
+    return replace(
+        model, error=model.error + np.divide(moved, spread, out=0 * moved, where=spread > 0)
+    )
 
 
 @dataclass(frozen=True)

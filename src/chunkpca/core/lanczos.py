@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from chunkpca.core.block import EPS, Array, runs, squared
-from chunkpca.core.kernels.eigen import eigh, graded_eigh
+from chunkpca.core.kernels.eigen import eigh, eigh_noise, graded_eigh
+from chunkpca.core.kernels.noise import DOUBLE_NOISE
 from chunkpca.core.kernels.qr import straighten
 
 _STRIP = 2048
@@ -26,7 +27,12 @@ class Ritz:
     coordinates: Array
     residuals: Array
     noise: Array
-    """How far rounding in the products may have moved each value."""
+    """How far rounding in double-precision products may have moved each value."""
+
+
+def resolution(largest: float, sizes: Array) -> Array:
+    """The rounding in a value, if its vector is made of vectors with scores of these `sizes`."""
+    return np.asarray(24 * EPS * np.sqrt(largest) * sizes)
 
 
 class Lanczos:
@@ -85,35 +91,45 @@ class Lanczos:
             self._projected[rows, before : self.held] = self._overlaps(images, new)
         self.done = rows.stop
 
-    def ritz(self, count: int, single: bool) -> Ritz:
-        """At least `count` pairs, if the basis has that many."""
+    def ritz(self, count: int, tol: float) -> Ritz:
+        """At least `count` pairs, if the basis has that many, for a relative error of `tol`."""
         square = self._projected[: self.done, : self.done]
-        if single:
-            values, coordinates = eigh((square + square.conj().T) / 2, count)
-            noise = self._asymmetry(coordinates, square)
-        else:
-            # Of two mirrored entries, the one in the smaller vector's row was rounded less.
-            rank = np.argsort(np.argsort(self._sizes[: self.done], kind="stable"))
-            half = np.where(rank[:, None] < rank, square, 0)
-            matrix = half + half.conj().T + np.diag(square.diagonal().real)
-            values, coordinates = eigh(matrix, count)
-            if values[min(count, len(values)) - 1] < 1e-6 * values[0]:
-                values, coordinates = graded_eigh(matrix)
-            sizes = np.sqrt(squared(coordinates) @ self._sizes[: self.done] ** 2)
-            noise = 8 * EPS * np.sqrt(values[0]) * (sizes + 8 * EPS * np.sqrt(values[0]))
-            # A later value could be as large as its own noise allows, and take this one's place.
-            noise = np.maximum(noise, np.maximum.accumulate((values + noise)[::-1])[::-1] - values)
+        # Of two mirrored entries, the one in the smaller vector's row was rounded less.
+        rank = np.argsort(np.argsort(self._sizes[: self.done], kind="stable"))
+        half = np.where(rank[:, None] < rank, square, 0)
+        matrix = half + half.conj().T + np.diag(square.diagonal().real)
+        values, coordinates = eigh(matrix, count)
+        of_eigh = eigh_noise(len(matrix)) * values[0]
+        if of_eigh > tol / 200 * values[min(count, len(values)) - 1]:
+            (values, coordinates), of_eigh = graded_eigh(matrix), 0
+        sizes = np.sqrt(squared(coordinates) @ self._sizes[: self.done] ** 2)
+        noise = of_eigh + resolution(values[0], sizes + 3 * EPS * np.sqrt(values[0]))
+        noise += DOUBLE_NOISE * sizes**2
+        # A later value could be as large as its own noise allows, and take this one's place.
+        noise = np.maximum(noise, np.maximum.accumulate((values + noise)[::-1])[::-1] - values)
         beyond = self._projected[: self.done, self.done : self.held]
         return Ritz(values, coordinates, np.linalg.norm(coordinates @ beyond, axis=1), noise)
 
     def vectors(self, coordinates: Array) -> Array:
         return np.asarray(coordinates @ self._basis[: self.done])
 
-    def shrink(self, ritz: Ritz, count: int, single: bool) -> None:
+    def residuals(self, coordinates: Array) -> Array:
+        """The part of the products of the vectors with these `coordinates` that still waits.
+
+        For a Ritz vector v that is vC − λv, as the steps so far give it.
+        """
+        beyond = coordinates @ self._projected[: self.done, self.done : self.held]
+        return np.asarray(beyond @ self._basis[self.done : self.held])
+
+    def along(self, block: Array, coordinates: Array) -> Array:
+        """The overlap of each row of `block` with each vector that has these `coordinates`."""
+        return np.asarray(self._overlaps(block, self._basis[: self.done]) @ coordinates.conj().T)
+
+    def shrink(self, ritz: Ritz, count: int) -> None:
         """Keep only the best `count` of the multiplied vectors, and those that wait."""
         best, done, waiting = ritz.coordinates[:count], self.done, self.held - self.done
-        count, square = len(best), self._projected[:done, :done]
-        kept = best @ square @ best.conj().T if single else np.diag(ritz.values[:count])
+        count = len(best)
+        kept = np.diag(ritz.values[:count])
         beyond = best @ self._projected[:done, done : self.held]
         self._sizes[:count] = np.sqrt(squared(best) @ self._sizes[:done] ** 2)
         for columns in runs(self._basis.shape[1], _STRIP):
@@ -149,14 +165,3 @@ class Lanczos:
     @staticmethod
     def _overlaps(block: Array, basis: Array) -> Array:
         return np.asarray((block.conj() @ basis.T).conj())
-
-    @staticmethod
-    def _asymmetry(coordinates: Array, square: Array) -> Array:
-        """The projected matrix would be Hermitian but for rounding, so its skew part measures
-        that. A value's own error is as large as the errors between it and its neighbours."""
-        skew = squared(coordinates @ (square - square.conj().T) @ coordinates.conj().T)
-        order = np.arange(len(skew))
-        near = abs(order - order[:, None]) <= 8
-        return np.asarray(
-            3 * np.sqrt((skew * near).sum(axis=1) / np.maximum(near.sum(axis=1) - 1, 1))
-        )

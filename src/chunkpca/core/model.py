@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from chunkpca.core.block import Array, Index, squared
+from chunkpca.core.block import Array, Index
+from chunkpca.core.kernels.noise import SINGLE_EPS
 from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.spectrum import NULL, Goal, Spectrum
@@ -39,8 +40,8 @@ class Model:
     n_samples: int
     n_dropped: int
     weight: float
-    input_eps: float
-    """The precision of the data's own type."""
+    input_eps: Array
+    """The precision of each feature's own type."""
     score_covariance: Array | None = None
     """Only of a rotated model, whose components need not be orthogonal."""
 
@@ -52,7 +53,7 @@ class Model:
         moments: Moments,
         recipe: Recipe,
         whiten: bool,
-        input_eps: float,
+        input_eps: Array,
     ) -> Model:
         squares = spectrum.squares
         rank = int((squares > NULL**2 * squares.max(initial=0)).sum())
@@ -62,7 +63,7 @@ class Model:
             count = goal.n_components or goal.most
         variances, error = np.zeros(count), np.zeros(count)
         variances[:rank] = squares[:rank] / (moments.weight - 1)
-        error[:rank] = spectrum.error[:rank] / squares[:rank]
+        error[:rank] = spectrum.error[:rank] / squares[:rank] + moments.error
         vectors = signed(spectrum.vectors[:rank], spectrum.angle[:rank])
         about_offset = Recipe(recipe.center).squares(moments)
         return cls(
@@ -85,7 +86,7 @@ class Model:
         )
 
     def take(self, columns: Index) -> Model:
-        names = "components", "mean", "spread", "scale", "factor", "present"
+        names = "components", "mean", "spread", "scale", "factor", "present", "input_eps"
         return replace(self, **{name: getattr(self, name)[..., columns] for name in names})
 
     @property
@@ -106,21 +107,33 @@ class Model:
     def singular_values(self) -> Array:
         return np.sqrt(self.variances * (self.weight - 1))
 
-    @property
-    def dual(self) -> Array:
-        """The matrix that takes prepared data to their unwhitened scores."""
+    def basis(self) -> tuple[Array, Array | None]:
+        """Orthonormal rows that span the components, and for a rotated model the matrix that
+        takes coordinates along them to its scores.
+
+        Rotated components can be parallel to nine digits, so their overlaps cannot be inverted.
+        """
         if self.score_covariance is None:
-            return self.components.conj().T
-        overlap = self.components @ self.components.conj().T
-        return np.linalg.solve(overlap, self.components).conj().T
+            return self.components, None
+        basis, upper = np.linalg.qr(self.components.conj().T)
+        return basis.conj().T, np.linalg.inv(upper).conj().T
 
     @property
     def real_spread(self) -> Array:
         """Each score's standard deviation; zero where it is only the input's own rounding."""
-        size = (squared(self.mean).max(axis=0) + self.spread**2) * self.factor**2
-        weighted = np.einsum("kd,kd,d->k", self.components, self.components.conj(), size).real
         spread = np.sqrt(self.variances)
-        return np.where(spread > 3 * self.input_eps * np.sqrt(weighted), spread, 0)
+        if self.score_covariance is not None:  # Only real modes are rotated.
+            return spread
+        # A stored value is off by up to half a step of its type. Arithmetic, which is never done
+        # in less than single precision, may have added a few steps of the feature's spread.
+        largest = abs(self.mean).max(axis=0) + 2 * self.spread
+        step = np.ldexp(self.input_eps, np.frexp(largest)[1] - 1) * (largest > 0)
+        arithmetic = 1.5 * np.minimum(self.input_eps, SINGLE_EPS) * self.spread
+        noise = np.hypot(step / np.sqrt(12), arithmetic) * self.factor
+        loadings = abs(self.components)
+        # Noise in many features of few samples adds up to larger modes (Marchenko and Pastur).
+        reach = np.sqrt(loadings**2 @ noise**2) + 1.25 * loadings @ noise / np.sqrt(self.n_samples)
+        return np.where(spread > 2 * reach, spread, 0)
 
     @property
     def whitening(self) -> Array:

@@ -17,7 +17,6 @@ from chunkpca.core.block import (
     group_rows,
     patches,
     place,
-    runs,
     squared,
 )
 from chunkpca.core.kernels.sparse import FULL_FROM, CentredSparse, with_data
@@ -115,6 +114,14 @@ class Preparation:
             unit,
         )
 
+    def n_roundings(self, weighted: bool) -> int:
+        """How often a value is rounded to `dtype`, if rows are `weighted` or not."""
+        if self.high.dtype != self.dtype:
+            return 1 + weighted
+        # A factor is itself rounded, unless it is only the power of two.
+        scaled = self.factor is not None and not np.isin(self.factor, (0, 1 / self.unit)).all()
+        return 1 + (self.low is not None) + 2 * scaled + weighted
+
     def take(self, columns: Index) -> Preparation:
         parts = {name: getattr(self, name) for name in ("high", "low", "factor", "full")}
         return replace(self, **{k: v[..., columns] for k, v in parts.items() if v is not None})
@@ -126,17 +133,18 @@ class Preparation:
 
     def whole(self, block: Block) -> Array | CentredSparse:
         if block.sparse:
-            return self._sparse(block)
+            return self.sparse(block)
         values = block.values
         in_place = block.owned and values.dtype == self.dtype and values.flags.c_contiguous
         out = values if in_place else np.empty(values.shape, self.dtype)
         return self.into(out, block, np.arange(len(out)))
 
     def tiles(self, block: Block, rows: Array, height: int) -> Iterator[Array]:
-        """The prepared `rows`, a few at a time, in one buffer that each tile overwrites."""
+        """The prepared `rows`, `height` at a time, in one buffer that each tile overwrites."""
         buffer = np.empty((min(height, len(rows)), block.values.shape[1]), self.dtype)
-        for some in runs(len(rows), height):
-            yield self.into(buffer[: some.stop - some.start], block, rows[some])
+        for start in range(0, len(rows), height):
+            some = rows[start : start + height]
+            yield self.into(buffer[: len(some)], block, some)
 
     def into(self, out: Array, block: Block, rows: Array) -> Array:
         source = Block.of(block.dense(rows)) if block.sparse else block
@@ -160,11 +168,12 @@ class Preparation:
                 if self.holes:
                     np.copyto(target, 0, where=np.isnan(target))
             if block.weights is not None:
-                out *= np.sqrt(block.weights[rows]).astype(out.real.dtype)[:, None]
+                out *= np.sqrt(block.weights[rows])[:, None]
                 out[block.weights[rows] == 0] = 0
         return out
 
-    def _sparse(self, block: Block) -> CentredSparse:
+    def sparse(self, block: Block) -> CentredSparse:
+        """`whole`, for a block that is known to be sparse."""
         values, (height, width) = block.values, block.values.shape
         kind, rows = type(values), np.arange(height)
         factor = np.ones(width) if self.factor is None else self.factor
@@ -198,4 +207,5 @@ def _subtract_row(values: Array, row: Array, out: Array) -> None:
         np.subtract(
             values[:bulk].reshape(-1, len(long)), long, out=out[:bulk].reshape(-1, len(long))
         )
-    np.subtract(values[bulk:], row, out=out[bulk:])
+    if bulk < len(out):
+        np.subtract(values[bulk:], row, out=out[bulk:])

@@ -27,11 +27,28 @@ from chunkpca.core.model import Model
 from chunkpca.core.preparation import Preparation
 from chunkpca.errors import MismatchError
 
+_MOST_CANCELLATION = 100
+"""A score is found in double precision if its terms are more than this many times its size."""
+_LONGEST_SUM = 4096
+"""A sparse row's terms are added one after another, which single precision bears up to here."""
+
 
 def score_type(raw: np.dtype[Any], model: Model) -> np.dtype[Any]:
-    """Single precision for floats that have no more than that, else double."""
+    """Single precision for floats that have no more than that, if it holds the scores."""
     narrow = raw.kind in "fc" and raw.itemsize <= single(raw).itemsize
+    sizes = model.singular_values[model.variances > 0]
+    narrow = narrow and bool(((sizes > 1e-35) & (sizes < 1e38)).all())
     return (single if narrow else double)(np.result_type(raw, model.components.dtype))
+
+
+def _needs_double(model: Model, matrix: Array) -> bool:
+    """Whether ``centred data @ matrix``, the unwhitened scores, is beyond single precision."""
+    spread = model.real_spread
+    terms = np.sqrt(model.spread**2 @ squared(matrix))
+    out_of_range = (abs(np.log2(abs(model.factor[model.factor != 0]))) > 80).any()
+    out_of_range |= model.spread.max() * np.sqrt(model.weight) > 1e37
+    out_of_range |= model.whiten and (abs(np.log2(spread[spread > 0])) > 40).any()
+    return bool(out_of_range or (terms > _MOST_CANCELLATION * spread)[spread > 0].any())
 
 
 def check_groups(labels: Array, known: Array) -> None:
@@ -58,6 +75,15 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Residual:
+    """What it takes to put each sample's squared residual in one more column after its scores."""
+
+    basis: Array
+    """Orthonormal rows that span the components. Tiles are projected on these."""
+    to_scores: Array
+
+
+@dataclass(frozen=True)
 class Projection:
     """Scale, weights and whitening are folded into one matrix, so a tile is only centred."""
 
@@ -66,10 +92,9 @@ class Projection:
     bias: Array
     """For each group and feature, the part of the mean that `centre` cannot hold."""
     model: Model
-    """Without its components, unless gaps or residuals need them."""
+    """Without its components."""
     filling: Filling | None
-    whitening: Array | None
-    """Applied last, if residuals need the plain scores first. They go in one more column."""
+    residual: Residual | None
     dtype: np.dtype[Any]
 
     @classmethod
@@ -79,30 +104,33 @@ class Projection:
         """`n_filled` is how many values were filled when the model was fitted."""
         dtype = score_type(raw, model)
         factors = Factors.of(model, n_filled) if missing == "iterate" else None
-        matrix = model.dual * model.factor[:, None]
-        if model.whiten and not residuals:
+        basis, to_scores = model.basis()
+        matrix = basis.conj().T * model.factor[:, None]
+        if residuals:
+            # A residual is a difference of nearly equal numbers, and its square can be huge.
+            work = dtype = double(dtype)
+            to_scores = np.eye(len(basis)) if to_scores is None else to_scores
+            residual = Residual(basis, to_scores * model.whitening)
+        else:
+            matrix = matrix if to_scores is None else matrix @ to_scores
+            narrow = dtype != double(dtype) and not _needs_double(model, matrix)
+            work, residual = dtype if narrow else double(dtype), None
             matrix *= model.whitening
-        scales = abs(np.log2(abs(model.factor[model.factor != 0])))
-        extreme = (scales > 80).any() or (
-            model.whiten and abs(np.log2(model.whitening.max() or 1)) > 40
-        )
-        # A residual is a difference of nearly equal numbers.
-        work = double(dtype) if residuals or extreme else dtype
         high = model.offset.astype(work)
         full = squared(model.offset).mean(axis=0) > FULL_FROM * model.spread**2
         return cls(
             Preparation(work, model.groups, high, full=full),
             np.ascontiguousarray(matrix, work),
             (model.offset - high).astype(work),
-            model if residuals else replace(model, components=model.components[:0].copy()),
+            replace(model, components=model.components[:0].copy()),
             None if missing == "drop" else Filling.of(model, factors),
-            model.whitening if residuals else None,
+            residual,
             dtype,
         )
 
     @property
     def width(self) -> int:
-        return int(self.matrix.shape[1] + (self.whitening is not None))
+        return int(self.matrix.shape[1] + (self.residual is not None))
 
     def share(self, block: Block) -> Share:
         height, width = block.values.shape
@@ -111,16 +139,16 @@ class Projection:
         scores = np.empty((height, self.width), matrix.dtype)
         share = Share(scores, np.zeros(height, np.int32), np.zeros(height, np.int32))
         with np.errstate(all="ignore"):
-            if block.sparse and self.whitening is None:
-                scores[:] = centre.whole(block) @ matrix
+            if block.sparse and self.residual is None:
+                long = np.diff(block.values.indptr).max(initial=0) > _LONGEST_SUM
+                wide = matrix.astype(double(matrix.dtype), copy=False) if long else matrix
+                scores[:] = centre.whole(block) @ wide
             else:
                 tall = max(4 * CACHED // width, 256)
-                for some, tile in zip(
-                    runs(height, tall), centre.tiles(block, rows, tall), strict=True
-                ):
+                for i, tile in enumerate(centre.tiles(block, rows, tall)):
                     if absent.any():
                         np.copyto(tile, 0, where=absent)
-                    self._project(tile, matrix, scores[some])
+                    self._project(tile, matrix, scores[i * tall : (i + 1) * tall])
             # NaN and infinity spoil every score of their row, so one column shows them.
             spoilt = np.flatnonzero(~np.isfinite(scores[:, 0]))
             for some in runs(len(spoilt), max(4 * CACHED // width, 16)):
@@ -130,13 +158,13 @@ class Projection:
         return share
 
     def _project(self, tile: Array, matrix: Array, out: Array) -> None:
-        if self.whitening is None:
+        if self.residual is None:
             np.dot(tile, matrix, out=out)
             return
-        scores = tile @ matrix
+        coordinates = tile @ matrix
         tile *= self.model.factor
-        tile -= scores @ self.model.components
-        out[:, :-1], out[:, -1] = scores * self.whitening, squared(tile).sum(axis=1)
+        tile -= coordinates @ self.residual.basis
+        out[:, :-1], out[:, -1] = coordinates @ self.residual.to_scores, squared(tile).sum(axis=1)
 
     def _redo(
         self, block: Block, rows: Array, centre: Preparation, matrix: Array, share: Share

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chunkpca.core.block import EPS, Array, BadValue
+from chunkpca.core.block import EPS, Array, BadValue, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise, left_vectors, right_vectors, svd
-from chunkpca.core.kernels.products import gram
+from chunkpca.core.kernels.noise import DOUBLE_NOISE
+from chunkpca.core.kernels.products import gram, image
+from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.summaries.moments import Moments
 from chunkpca.errors import InputError, OptionError
 
 NULL = 1e-13
 """Singular values below this share of the largest are zero."""
+CORRELATION_ERROR = 1e-4
+"""A loading is mended if its error could move its feature's correlation by more than this."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,33 @@ class Spectrum:
     """The absolute error of each square."""
     angle: Array
     """The error of each vector, which says which of its loadings tie."""
+
+    def dwarfs_some_feature(self, sizes: Array) -> bool:
+        """Whether even a residual of rounding alone could call for `mended`."""
+        real = self.squares[self.squares > NULL**2 * self.squares[0]]
+        smallest = np.sqrt(sizes[sizes > 0].min()) * np.sqrt(real[-1])
+        return bool(1e3 * EPS * real[0] > CORRELATION_ERROR * smallest)
+
+    def mended(self, sizes: Array, residuals: Array) -> Spectrum:
+        """The same, with the loadings of small features as accurate for their size as any other.
+
+        A vector's error is much the same in every loading, so it can dwarf that of a feature in
+        small units. The eigenvalue equation v = vC/λ gives such a loading again, with an error
+        in proportion to the feature. `sizes` is the diagonal of the scatter matrix C, and the
+        rows of `residuals` are vC − λv.
+        """
+        vectors = self.vectors
+        for i in np.flatnonzero(self.squares > NULL**2 * self.squares[0]):
+            value = self.squares[i]
+            wrong = squared(residuals[i] / value) * value > CORRELATION_ERROR**2 * sizes
+            if (wrong := wrong & (sizes < value)).any():
+                vectors = vectors.copy() if vectors is self.vectors else vectors
+                vectors[i, wrong] += residuals[i, wrong] / value
+        return self if vectors is self.vectors else replace(self, vectors=orthonormal(vectors))
+
+    def residuals(self, images: Array) -> Array:
+        """vC − λv for each vector v, given vC."""
+        return np.asarray(images - self.squares[:, None] * self.vectors)
 
     def spread_over(self, live: Array) -> Spectrum:
         """The same with a zero loading for each feature that was left out."""
@@ -99,6 +130,17 @@ class Goal:
             return min(self.n_components, self.rank)
         return self.rank if self.n_components in (None, 1.0) else None
 
+    def allowed_residuals(self, squares: Array) -> Array:
+        """The largest ‖Cv − λv‖ that is promised for each of the leading `squares`.
+
+        Components of no variance are whatever is orthogonal to the others. If any are wanted
+        among the live features, the others must span the data all but exactly.
+        """
+        count = self.n_components or self.most
+        n_real = int((squares > NULL**2 * squares[0]).sum())
+        fills_up = isinstance(count, int) and n_real < min(count, int(self.live.sum()))
+        return np.asarray((0 if fills_up else np.sqrt(self.tol)) * squares + 1e-12 * squares[0])
+
     def count(self, squares: Array) -> int:
         """How many a solver must find. If `squares` fall short of a share, it is a lower bound."""
         if self.fixed is not None:
@@ -128,17 +170,33 @@ def svd_error(squares: Array) -> Array:
 def spectrum_of_factor(factor: Array, goal: Goal) -> tuple[Spectrum, Array]:
     """The wanted part of the SVD of a matrix in memory, and all the squares that were found."""
     wide = factor.shape[1] > 2 * len(factor)
-    if wide or min(factor.shape) > 128:
-        # The Gram matrix is several times faster, where it resolves the smallest square wanted.
-        product = gram(factor.T if wide else factor)
-        squares, vectors = eigh(product, goal.fixed and goal.fixed + 1)
-        count = min(goal.count(squares), len(squares))
-        error = np.full(count, 4 * eigh_noise(len(product)) * squares[0])
-        if error[-1] <= goal.tol / 1000 * squares[count - 1]:
-            vectors = right_vectors(factor, vectors[:count].conj()) if wide else vectors[:count]
-            return Spectrum(squares[:count], vectors, error, angles(error, squares)), squares
+    squares, vectors, error = _by_gram(factor, wide, goal) or _by_svd(factor, wide, goal)
+    spectrum = Spectrum(squares[: len(error)], vectors, error, angles(error, squares))
+    # The vectors of a wide factor are sums of its rows, so each loading is accurate already.
+    if not wide and spectrum.dwarfs_some_feature(sizes := squared(factor).sum(axis=0)):
+        spectrum = spectrum.mended(sizes, spectrum.residuals(image(vectors, factor)))
+    return spectrum, squares
+
+
+def _by_gram(factor: Array, wide: bool, goal: Goal) -> tuple[Array, Array, Array] | None:
+    """All the squares found, and the vectors and errors of those wanted. It is several times
+    faster than an SVD, but gives None where it cannot resolve the smallest square wanted."""
+    if not wide and min(factor.shape) <= 128:
+        return None
+    product = gram(factor.T if wide else factor)
+    squares, vectors = eigh(product, goal.fixed and goal.fixed + 1)
+    count = min(goal.count(squares), len(squares))
+    error = np.full(count, (4 * eigh_noise(len(product)) + DOUBLE_NOISE) * squares[0])
+    if error[-1] > goal.tol / 1000 * squares[count - 1]:
+        return None
+    vectors = right_vectors(factor, vectors[:count].conj()) if wide else vectors[:count]
+    return squares, vectors, error
+
+
+def _by_svd(factor: Array, wide: bool, goal: Goal) -> tuple[Array, Array, Array]:
+    relative = 0.0
     if wide:
-        squares, left = left_vectors(factor, goal.tol / 1000)
+        squares, left, relative = left_vectors(factor, goal.tol / 1000)
         count = min(goal.count(squares), len(squares))
         vectors = right_vectors(factor, left[:count])
     else:
@@ -148,5 +206,4 @@ def spectrum_of_factor(factor: Array, goal: Goal) -> tuple[Spectrum, Array]:
         squares = values**2
         count = min(goal.count(squares), len(squares))
         vectors = vectors[:count, np.argsort(order)]
-    error = svd_error(squares)[:count]
-    return Spectrum(squares[:count], vectors, error, angles(error, squares)), squares
+    return squares, vectors, (svd_error(squares) + relative * squares)[:count]

@@ -63,11 +63,11 @@ def extend(
     recipe = Recipe(options.center, options.scale, weights)
     own_recipe = recipe if order is None else recipe.take(order)
     new, n_passes = _summarise(batch, options, own_recipe, kept, part)
+    solver, eps = _solver(options), fitting.input_eps(batch.matrix)
     if order is not None:
-        new = new.take(np.argsort(order))
+        new, eps = new.take(np.argsort(order)), eps[np.argsort(order)]
     if not new.moments.n_used and part is None:
         seen = before  # Samples that were wholly missing may yet arrive.
-    solver, eps = _solver(options), fitting.input_eps(batch.matrix)
     grown = Record(
         options, features, weights, None, new, seen, solver, n_passes, eps, paths=data.paths
     )

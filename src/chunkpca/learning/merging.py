@@ -45,6 +45,7 @@ def _aligned(record: Record, first: Record, who: str) -> Record:
     summary, weights = summary_of(record, who), record.weights
     if (order := order_of(record.features, first.features, who)) is not None:
         order = np.argsort(order)
+        record = replace(record, input_eps=record.input_eps[order])
         summary, weights = summary.take(order), None if weights is None else weights[order]
     check_weights(first.weights, weights)
     options = replace(first.options, tol=min(first.options.tol, record.options.tol))
@@ -70,7 +71,7 @@ def joined(one: Record, other: Record, seen: Seen) -> Record:
         summary=summary,
         seen=seen,
         n_passes=max(one.n_passes, other.n_passes),
-        input_eps=max(one.input_eps, other.input_eps),
+        input_eps=np.maximum(one.input_eps, other.input_eps),
         paths=tuple({*one.paths, *other.paths}),
     )
 

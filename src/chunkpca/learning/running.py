@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Any
 
-from chunkpca import __version__, fitting
+from chunkpca import fitting
 from chunkpca.core.block import BadValue
 from chunkpca.core.preparation import Recipe
 from chunkpca.data import Data, Reader, is_dask
@@ -55,7 +55,6 @@ def _facts(batch: Batch, options: Options, recipe: Recipe) -> dict[str, str]:
         "options (weights)": digest(recipe.weights),
         "sample weights": digest(matrix.weights),
         "labels": digest(matrix.groups),
-        "version of chunkpca": __version__,
     }
 
 

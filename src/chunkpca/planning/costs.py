@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from chunkpca.core.convergence import SPARE
+from chunkpca.core.kernels.dither import dithered_height
 from chunkpca.core.kernels.products import tile_height
 from chunkpca.core.kernels.sparse import DENSE_FROM
 from chunkpca.core.summaries.sketch import sketch_height
@@ -19,8 +21,6 @@ SINGLE, DOUBLE = 1 / 150e9, 1 / 65e9
 """Seconds for a floating-point operation in a large product."""
 TOUCH = 4e-10
 """Seconds to centre, add or copy a value."""
-SPARE = 10
-"""Pairs that `gram` and `krylov` follow beyond those wanted, to see the gap below them."""
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,17 @@ def covariance(r: Reading, t: Tiling, s: Setting) -> Cost:
     square = r.width**2 * r.wide
     seconds, room = _eigh(r.width, s.components, r.wide)
     merging = 4 * TOUCH * r.width**2 * (r.lines / t.length + r.lines / tile_height(r.width))
-    task = (1.5 * _tile(r, t) + 2.5 * square) if s.single else _tile(r, t) + 2 * square
+    task = _tile(r, t) + 2 * square
+    if s.single:  # A tile that is redone is held in both precisions, with half its columns again.
+        task = 2 * min(t.length, dithered_height(r.width)) * r.width * r.wide + 3 * square
     return Cost(
         sweeps=1,
         seconds=_product(r, s.single) + _touches(r) + merging,
         final_seconds=seconds,
         task_bytes=task + _sparse_copy(r, t),
-        summary_bytes=square * (1 + s.single),
+        summary_bytes=square,
         kept_bytes=0,
-        final_bytes=square * (2 + s.single) + room,
+        final_bytes=2 * square + room,
     )
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from chunkpca.budget import in_words
+from chunkpca.core.convergence import SPARE
+from chunkpca.core.kernels.dither import dithered_height
 from chunkpca.core.kernels.products import tile_height
 from chunkpca.display import plan_sheet
 from chunkpca.errors import BudgetError
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
-from chunkpca.planning.costs import COSTS, SPARE, TOUCH, Cost, Setting
+from chunkpca.planning.costs import COSTS, TOUCH, Cost, Setting
 from chunkpca.planning.reading import MB, Reading
 from chunkpca.tasks.schedule import Crew
 from chunkpca.tasks.tiling import Tiling
@@ -28,6 +30,16 @@ THREADS_FROM = 1 << 19
 """Fewer values than this are one task."""
 SINGLE_FROM = 0.15
 """Seconds of arithmetic below which single precision gains too little."""
+SINGLE_FROM_TILES = 12
+"""With fewer tiles, too little of a single-precision covariance's rounding averages out."""
+SINGLE_FROM_WIDTH, SINGLE_FROM_WIDTH_BY_WINDOW = 10, 40
+"""With fewer features, a single-precision covariance's dither costs more than is saved."""
+WHOLE_TILES_FROM = 256
+"""Tiles from which the looser bound, by whole tiles, leaves most of 1e-6 unused."""
+WINDOWS_FROM = 256
+"""Features from which the product dwarfs a look at each window of its tiles."""
+SINGLE_FROM_VALUES = 1 << 22
+"""Stored values below which Krylov gains too little from single precision."""
 WIDTHS = (8, 16, 32, 48, 64, 96, 128, 192, 256)
 """Of a Krylov block: whole vector registers, or a few of them."""
 ITERATIONS = 12
@@ -94,6 +106,9 @@ def plan_fit(matrix: Matrix, demand: Demand) -> Plan:
             continue
         for plans in _families(solver, reading, demand):
             for plan in plans:
+                # The arithmetic between passes is the same however the panels are cut.
+                if best and _preference(best) <= plan.final_seconds + _handicap(solver, plan.shape):
+                    break
                 smallest = min(smallest, plan.peak_memory)
                 if plan.peak_memory <= demand.memory:
                     best = plan if best is None else min(best, plan, key=_preference)
@@ -184,15 +199,19 @@ def _settings(solver: str, r: Reading, demand: Demand) -> Iterator[Setting]:
     single = demand.single and demand.options.tol >= 1e-6
     if solver in ("covariance", "gram"):
         slow = r.lines * r.width * (r.width / 65e9 + TOUCH) > SINGLE_FROM
-        # Too few tiles cannot be audited cheaply, and the last variance is seldom within reach.
-        reach = solver == "gram" or r.lines >= 12 * tile_height(r.width)
+        many = r.lines >= SINGLE_FROM_TILES * tile_height(r.width)
+        least = (
+            SINGLE_FROM_WIDTH_BY_WINDOW if needs_windows(r.lines, r.width, k) else SINGLE_FROM_WIDTH
+        )
+        reach = solver == "gram" or (many and r.width >= least)
+        # The last variance of all is seldom within reach.
         single = single and slow and reach and (share or k < most)
         yield Setting(k, single)
         while share and solver == "gram" and (k := k // 2) >= demand.at_least:
             yield Setting(k, single)
     elif solver == "krylov":
         k = min(max(2 * demand.at_least, 64), most) if share else k
-        single = single and k < most and r.lines * r.width * (r.density or 1) > 1 << 22
+        single = single and k < most and r.lines * r.width * (r.density or 1) > SINGLE_FROM_VALUES
         followed = k + SPARE
         # A wider block takes fewer passes and more arithmetic. Reading decides between them.
         widths = [w for w in WIDTHS if followed / 16 <= w <= 4 * followed or w in (8, 256)]
@@ -258,6 +277,16 @@ def _plan(solver: str, r: Reading, tiling: Tiling, setting: Setting, demand: Dem
         seconds + final_seconds,
         final_seconds,
     )
+
+
+def needs_windows(lines: int, width: int, components: int) -> bool:
+    """Whether a single-precision covariance takes the tighter, slower bound on its rounding.
+
+    The later a component, the smaller its variance beside that rounding, and the fewer
+    the tiles, the less of it averages out.
+    """
+    few = lines < WHOLE_TILES_FROM * dithered_height(width)
+    return few or width >= WINDOWS_FROM or components > width / 4
 
 
 def starts_early(across: bool, at_hand: bool) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkpca.core.block import double
+from chunkpca.core.block import LONGEST_BLOCK, double
 from chunkpca.data import Reader, is_dask
 from chunkpca.matrix import Field, Matrix
 from chunkpca.tasks.passes import GRAPH_CHUNKS, PIECE_CELLS
@@ -19,7 +19,7 @@ from chunkpca.tasks.tiling import Tiling, band, leader
 MB = 1 << 20
 PANEL_BYTES = 16 * MB
 """Enough work to dwarf a task's own cost, and little enough to stay near the processor."""
-LONGEST_PANEL = 1 << 18
+LONGEST_PANEL = LONGEST_BLOCK
 CHUNKS_IN_PANEL = 256
 ARENA_BLOCK = 32 * MB
 """glibc returns larger blocks to the system as soon as they are freed."""

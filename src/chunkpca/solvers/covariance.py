@@ -1,22 +1,26 @@
 """One read into a scatter matrix, whose eigenvectors are the components.
 
 Squaring costs small variances their digits, so each one's error is estimated afterwards.
-`Setting.single` multiplies the tiles in single precision.
+`Setting.single` multiplies the tiles in single precision: see `core.kernels.dither`.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from chunkpca.core.block import Array, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise, graded_eigh
-from chunkpca.core.kernels.products import Noise, gram, tile_height
+from chunkpca.core.kernels.noise import Noise, error_from_rounded_values
+from chunkpca.core.kernels.products import gram
+from chunkpca.core.preparation import Recipe
 from chunkpca.core.spectrum import Goal, Spectrum, angles, svd_error
+from chunkpca.core.summaries.moments import Moments
 from chunkpca.core.summaries.scatter import Scatter
 from chunkpca.errors import ChunkPCAError
-from chunkpca.planning.plan import Plan
+from chunkpca.planning.plan import Plan, needs_windows
 from chunkpca.solvers.problem import FellShort, Problem, Solution
 from chunkpca.tasks.passes import Passes
 
@@ -25,9 +29,8 @@ PILOT_SHARE = 0.02
 
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    n_samples, width = plan.shape
-    audits = int(np.clip(n_samples / tile_height(width) / 20, 3, 8))
-    step = partial(Scatter.of_block, stride=n_samples // audits if plan.setting.single else 0)
+    by_window = needs_windows(*plan.shape, plan.setting.components)
+    step = partial(Scatter.of_block, in_single=plan.setting.single, by_window=by_window)
     cheap = plan.final_seconds < PILOT_SHARE * plan.seconds
     pilot = partial(_pilot, problem, plan) if cheap else None
     scatter = passes.fold("Covariance", step, Scatter.merge, pilot=pilot)
@@ -47,9 +50,11 @@ def _pilot(problem: Problem, plan: Plan, scatter: Scatter) -> None:
     except ChunkPCAError:  # The rest of the data may put that right.
         return
     if goal.rank and seen > 4 * plan.shape[1]:
-        unaudited = Scatter(scatter.moments, scatter.matrix, Noise(scatter.noise.spread))
-        spectrum, excess = _spectrum(unaudited, goal, problem)
-        _judge(excess * np.sqrt(seen / plan.shape[0]) / 1.5, spectrum, plan)
+        # Random errors will average out further over the rest of the panels.
+        random = scatter.noise.random * np.sqrt(seen / plan.shape[0])
+        noise = replace(scatter.noise, random=random)
+        spectrum, excess = _spectrum(replace(scatter, noise=noise), goal, problem)
+        _judge(excess / 1.5, spectrum, plan)
 
 
 def _judge(excess: float, spectrum: Spectrum, plan: Plan) -> None:
@@ -79,21 +84,35 @@ def _spectrum(scatter: Scatter, goal: Goal, problem: Problem) -> tuple[Spectrum,
         squares, vectors = graded_eigh(matrix)
         count = goal.count(squares)
         floor = 4 * rounding * (squared(vectors[:count]) @ sizes) + svd_error(squares)[:count]
-    bare = Spectrum(squares[:count], vectors[:count], floor, floor).spread_over(live)
-    return with_noise(bare, squares, scatter.noise, factor, goal)
+    bare = Spectrum(squares[:count], vectors[:count], floor, angles(floor, squares))
+    if bare.dwarfs_some_feature(sizes):
+        bare = bare.mended(sizes, bare.residuals(bare.vectors @ matrix))
+    return with_noise(
+        bare.spread_over(live), squares, scatter.noise, scatter.moments, problem.recipe, goal
+    )
 
 
 def with_noise(
-    spectrum: Spectrum, squares: Array, noise: Noise, factor: Array, goal: Goal
+    spectrum: Spectrum, squares: Array, noise: Noise, moments: Moments, recipe: Recipe, goal: Goal
 ) -> tuple[Spectrum, float]:
-    """Add the rounding of a scatter matrix to the errors, and compare them with `goal.tol`."""
-    random, audited, residual = noise.along(spectrum.vectors, factor)
+    """The spectrum with a scatter matrix's rounding added to its errors, and the worst of those
+    as a multiple of what is allowed. `squares` are all the eigenvalues that were found."""
+    wanted, weights = spectrum.squares, squared(spectrum.vectors)
+    units, sizes = recipe.factor(moments) ** 2, recipe.squares(moments)
+    of_sums, energy = noise.of_sums * units, noise.rounded * units
+    direct = weights @ of_sums
     # Eigenvalues closer together than the noise push each other apart.
-    reach, rising, mine = random * np.sqrt(len(factor)), squares[::-1], spectrum.squares
-    crowd = rising.searchsorted(mine + reach, "right") - rising.searchsorted(mine - reach)
-    crowd += (goal.rank - len(squares)) * (mine - reach <= squares[-1]) * (len(squares) < goal.rank)
-    error = spectrum.error + random * np.sqrt(np.maximum(crowd, 1)) + audited
+    reach, rising = direct * np.sqrt(len(units)), squares[::-1]
+    crowd = rising.searchsorted(wanted + reach, "right") - rising.searchsorted(wanted - reach)
+    crowd[wanted - reach <= squares[-1]] += max(goal.rank - len(squares), 0)
+    error = spectrum.error + direct * np.sqrt(np.maximum(crowd, 1))
+    error += error_from_rounded_values(wanted, spectrum.vectors, energy, sizes)
+    if recipe.scale:
+        # The divisors come from the same sums.
+        varies = moments.squares > 0
+        error += wanted * (weights[:, varies] @ (noise.of_sums[varies] / moments.squares[varies]))
+    residual = np.sqrt(direct) * np.sqrt(of_sums.sum())
+    residual += np.sqrt(weights @ energy) * np.sqrt(wanted[0])
     with np.errstate(divide="ignore", invalid="ignore"):
-        allowed = np.sqrt(goal.tol) * mine + 1e-12 * mine[0]
-        excess = np.maximum(error / (goal.tol * mine), residual / allowed).max()
-    return Spectrum(mine, spectrum.vectors, error, angles(error, squares)), float(excess)
+        excess = np.maximum(error / (goal.tol * wanted), residual / goal.allowed_residuals(wanted))
+    return Spectrum(wanted, spectrum.vectors, error, angles(error, squares)), float(excess.max())

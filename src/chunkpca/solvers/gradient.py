@@ -13,10 +13,9 @@ import numpy as np
 
 from chunkpca.core.block import CACHED, Array, Block, double, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise
-from chunkpca.core.kernels.products import tiles_of
+from chunkpca.core.kernels.products import image, tiles_of
 from chunkpca.core.spectrum import Spectrum
 from chunkpca.planning.plan import Plan
-from chunkpca.solvers.krylov import image_of
 from chunkpca.solvers.problem import Problem, Solution, survey
 from chunkpca.tasks.passes import Passes
 
@@ -35,11 +34,13 @@ def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
         return Solution.without_variance(moments, goal, None)
     prepare, count = problem.preparation(moments), goal.count(np.zeros(0))
     shape = min(plan.setting.width, goal.rank), plan.shape[1]
-    start = np.random.default_rng(options.random_state).standard_normal(shape) * goal.live
+    # Each feature starts in proportion to its size, or the start would dwarf a small one's loading.
+    sizes = np.sqrt(problem.recipe.squares(moments) / goal.total)
+    start = np.random.default_rng(options.random_state).standard_normal(shape) * sizes
     vectors, losses = _straight(start.astype(double(problem.raw))), []
 
     for epoch in range(options.max_iter + 1):
-        images = passes.fold(f"Loss {epoch}", partial(image_of, vectors, False), add, prepare)
+        images = passes.fold(f"Loss {epoch}", partial(_image, vectors), add, prepare)
         # As shares of the total, whose squares can neither overflow nor vanish.
         images = images / goal.total
         shares, turn = eigh(images @ vectors.conj().T)
@@ -59,6 +60,10 @@ def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
     squares = np.where(shares > noise, shares, 0)[:count] * goal.total
     spectrum = Spectrum(squares, vectors[:count], (residuals + noise) * goal.total, np.zeros(count))
     return Solution(moments, goal, spectrum, history=np.array(losses))
+
+
+def _image(vectors: Array, block: Block) -> Array:
+    return image(vectors, block.values)
 
 
 def _descend(batch_size: int, state: tuple[Array, Array], block: Block) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """The sample-by-sample matrix, for few samples and many features.
 
 A panel is a strip of features with every sample, so it is centred and scaled by itself. The
-second read turns the leading eigenvectors into components, and shows how wrong the matrix was.
+second read turns the leading eigenvectors into components, and measures how wrong they were.
 `Setting.single` builds the matrix in single precision.
 """
 
@@ -13,18 +13,31 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
-from chunkpca.core.block import Array, Block, double, single, squared
+from chunkpca.core.block import Array, Block, double, single
+from chunkpca.core.convergence import SPARE
 from chunkpca.core.kernels.eigen import eigh, svd
-from chunkpca.core.kernels.products import gram, gram_of, tile_height, tiles_of
+from chunkpca.core.kernels.products import gram_of, tile_height, tiles_of
 from chunkpca.core.kernels.qr import householder, triangle_of
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.spectrum import Goal, angles, spectrum_of_factor
 from chunkpca.core.summaries.moments import Moments, Strips
-from chunkpca.planning.costs import SPARE
 from chunkpca.planning.plan import Plan
-from chunkpca.solvers.problem import FellShort, Problem, Solution, check_room, lift
+from chunkpca.solvers.problem import (
+    FellShort,
+    Parts,
+    Problem,
+    Solution,
+    check_room,
+    lift,
+    side_by_side,
+)
 from chunkpca.tasks.passes import Passes
+
+_PROBES, _MARGIN = 8, 3
+"""So many random sums fall short of the true length by this factor once in a thousand fits,
+and then only if all the error lies in one direction."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Pairs:
         if not moments.n_used:
             return cls(strips, None)
         prepare = Preparation.of(moments, recipe.take(block.columns), raw, dtype, block.columns)
-        matrix, _ = gram_of(prepare.whole(block).T)
+        matrix = gram_of(prepare.whole(block).T)
         if prepare.unit != 1:
             matrix *= prepare.unit**2
         return cls(strips, matrix)
@@ -78,14 +91,18 @@ def _checked(
     passes: Passes, problem: Problem, moments: Moments, goal: Goal, squares: Array, left: Array
 ) -> Solution | None:
     """Rayleigh–Ritz in double precision, whose error is of second order in the matrix's."""
-    rows = lift(passes, left, problem.preparation(moments), keep=False)
-    size = len(rows)
-    noise = gram(rows.T) - np.diag(squares[:size])
+    size, prepare = len(left), problem.preparation(moments)
+    random = np.random.default_rng(problem.options.random_state)
+    mixing = random.standard_normal((_PROBES, size)) / np.sqrt(_PROBES)
+    parts, images = passes.fold("Components", partial(_lifted, left, mixing, prepare), _joined)
+    rows = side_by_side(parts, passes.matrix.shape[1])
+    del parts
     spectrum, found = spectrum_of_factor(rows if goal.live.all() else rows[:, goal.live], goal)
     spectrum = spectrum.spread_over(goal.live)
-    count = len(spectrum.squares)
-    # The matrix's error among the leading vectors stands for its error towards all the others.
-    residual = 2 * np.sqrt(squared(noise[:count]).mean(axis=1) * left.shape[1])
+    # The true products of random sums of the vectors give the length of all their residuals.
+    misses = images - (mixing * squares[:size]) @ left
+    misses -= (misses @ left.conj().T) @ left
+    residual = _MARGIN * float(scipy.linalg.norm(misses.ravel()))
     gap = spectrum.squares - (squares[size] if size < goal.rank else 0) - residual
     error = residual * np.minimum(residual / np.maximum(gap, 1e-300), 1)
     allowed = np.sqrt(goal.tol) * spectrum.squares / 2
@@ -95,8 +112,19 @@ def _checked(
         or (residual > allowed).any()
     ):
         return None
-    angle = np.maximum(angles(spectrum.error, found), error / np.maximum(residual, 1e-300))
+    angle = np.maximum(angles(spectrum.error, found), error / max(residual, 1e-300))
     return Solution(moments, goal, replace(spectrum, error=spectrum.error + error, angle=angle))
+
+
+def _lifted(left: Array, mixing: Array, prepare: Preparation, block: Block) -> tuple[Parts, Array]:
+    """A strip's share of the components, and of the products of ``mixing @ left``."""
+    strip = prepare(block).values
+    rows = left @ strip
+    return ((block.columns, rows),), (strip @ (mixing @ rows).conj().T).conj().T
+
+
+def _joined(one: tuple[Parts, Array], other: tuple[Parts, Array]) -> tuple[Parts, Array]:
+    return one[0] + other[0], one[1] + other[1]
 
 
 def _by_triangle(

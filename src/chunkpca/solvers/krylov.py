@@ -2,28 +2,32 @@
 
 Each pass multiplies `Setting.width` vectors by the scatter matrix, or by the Gram matrix if the
 panels are strips of features, without forming either. `Setting.capacity` vectors are kept at
-most. `Setting.single` starts in single precision, which lasts while its measured error allows.
+most. `Setting.single` starts in single precision, which lasts if its measured error allows.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import add
 
 import numpy as np
 
-from chunkpca.core.block import EPS, Array, Block, double, single
+from chunkpca.core.block import Array, Block, double, runs, single
+from chunkpca.core.convergence import SPARE, Check, Miss, Next, Probes, Verdict
 from chunkpca.core.kernels.eigen import graded_eigh
-from chunkpca.core.kernels.products import gram, image
+from chunkpca.core.kernels.noise import error_from_rounded_values, rounding_energy
+from chunkpca.core.kernels.products import gram_of_scores, image, image_in_double
 from chunkpca.core.kernels.qr import orthonormal
+from chunkpca.core.kernels.sparse import FULL_FROM
 from chunkpca.core.lanczos import Lanczos, Ritz
 from chunkpca.core.model import tie_windows
-from chunkpca.core.preparation import Preparation, Recipe
-from chunkpca.core.spectrum import NULL, Goal, Spectrum, angles
+from chunkpca.core.preparation import Recipe
+from chunkpca.core.spectrum import NULL, Goal, Spectrum
+from chunkpca.core.summaries.images import Images
 from chunkpca.core.summaries.moments import Moments
 from chunkpca.core.summaries.probe import Probe
-from chunkpca.planning.costs import SPARE, krylov_steps
+from chunkpca.planning.costs import krylov_steps
 from chunkpca.planning.plan import Plan, starts_early
 from chunkpca.solvers.problem import FellShort, Problem, Solution, check_room, lift, lines, survey
 from chunkpca.tasks.passes import Passes
@@ -37,23 +41,9 @@ FEWEST_FLAT_STEPS = 5
 view. Each step multiplies the share of a peak that matters by six or more."""
 MOST_BIAS = 10
 """How many times less than its fair share a feature may have of the first product."""
+_SMALLEST_FEATURE = 1e-10
+"""Beside the first mode's spread. The basis is too coarse for the loadings of smaller ones."""
 _EIGH_SECONDS = 1e-10
-_SINGLE = float(np.finfo(np.float32).eps)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """How good the first `count` Ritz pairs are."""
-
-    count: int
-    error: Array
-    angle: Array
-    settled: bool
-    """More steps would gain nothing that matters."""
-    noisy: bool
-    """Rounding, not convergence, keeps some pair from the goal."""
-    rough: bool
-    """The vectors are good, but the values need one more pass."""
 
 
 def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
@@ -68,15 +58,34 @@ def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
         return Solution.without_variance(moments, goal, None)
     search = _Search(passes, plan, replace(problem, start=start), moments, goal)
     del start
-    spectrum, prepare, rough = search.run(), search.prepare, search.rough
+    spectrum, prepare, n_roundings = search.run(), search.prepare, search.n_roundings
     del search
-    if rough:
-        spectrum = _polished(passes, spectrum, prepare)
     if plan.tiling.across:
         rows = lift(passes, spectrum.vectors.conj(), prepare, keep=True)
         rows = orthonormal(rows if goal.live.all() else rows[:, goal.live])
         spectrum = replace(spectrum, vectors=rows).spread_over(goal.live)
+    if passes.matrix.density is not None:
+        # Sparse products are long sums of uncentred values.
+        of_sums = FULL_FROM * moments.error * spectrum.squares
+        spectrum = replace(spectrum, error=spectrum.error + of_sums)
+    if n_roundings:
+        spectrum = _with_rounded_values(
+            spectrum, problem.recipe.squares(moments), n_roundings, goal
+        )
     return Solution(moments, goal, spectrum)
+
+
+def _with_rounded_values(
+    spectrum: Spectrum, sizes: Array, n_roundings: int, goal: Goal
+) -> Spectrum:
+    """Add the error of holding the panels in single precision, which no probe can see."""
+    energy = rounding_energy(sizes, n_roundings)
+    error = error_from_rounded_values(spectrum.squares, spectrum.vectors, energy, sizes)
+    error += spectrum.error
+    if not (error <= goal.tol * spectrum.squares).all():
+        reason = "the smallest variances are lost in single precision"
+        raise FellShort(reason, ("krylov",), start=spectrum.vectors)
+    return replace(spectrum, error=error)
 
 
 def _survey_and_step(passes: Passes, plan: Plan, problem: Problem) -> tuple[Moments, Array | None]:
@@ -114,42 +123,35 @@ def _fair(shares: Array, sizes: Array) -> Array:
     return fair
 
 
-def _polished(passes: Passes, spectrum: Spectrum, prepare: Preparation) -> Spectrum:
-    """Rayleigh–Ritz on the data's own products with the vectors, summed in double precision.
-
-    Rounding in the steps that found the vectors then matters only to second order.
-    """
-    step = partial(_gram_of_scores, spectrum.vectors.astype(prepare.dtype), passes.tiling.across)
-    squares, turn = graded_eigh(passes.fold("Variances", step, add, prepare))
-    return replace(spectrum, squares=squares * prepare.unit**2, vectors=turn @ spectrum.vectors)
-
-
-def _gram_of_scores(vectors: Array, across: bool, block: Block) -> Array:
-    return gram((lines(block, across) @ vectors.conj().T).astype(double(vectors.dtype)))
-
-
 class _Search:
     """Steps until the wanted pairs pass their check, and starts afresh when more cannot help."""
 
     def __init__(
         self, passes: Passes, plan: Plan, problem: Problem, moments: Moments, goal: Goal
     ) -> None:
-        self.passes, self.plan, self.problem = passes, plan, problem
+        self.passes, self.plan, self.problem = passes, plan, replace(problem, start=None)
         self.moments, self.goal = moments, goal
         self.across, self.single = plan.tiling.across, plan.setting.single
         self.prepare = problem.preparation(moments, self.single)
-        weights = np.ones(plan.shape[0])
-        if not self.across:
-            given, sizes = problem.recipe.weights, np.sqrt(problem.recipe.squares(moments))
-            weights = _fair(np.where(goal.live, 1.0 if given is None else abs(given), 0), sizes)
         seed = problem.options.random_state
+        self.random = np.random.default_rng(seed)
+        weights = (
+            np.ones(plan.shape[0]) if self.across else np.sqrt(problem.recipe.squares(moments))
+        )
         self.space = Lanczos(plan.setting.capacity, weights, double(problem.raw), seed)
         self.band = self.width = plan.setting.width
         """How many vectors wait, and how many of them a pass takes."""
-        self.space.begin(None if self.across else problem.start, self.band)
-        self.problem = replace(problem, start=None)
+        self.probes: Probes | None = None
+        """What the next step multiplies in double precision too."""
+        self.miss: Miss | None = None
+        self._begin(None if self.across else problem.start)
         self.steps = self.fresh_starts = self.sign_steps = 0
-        self.rough = False
+
+    @property
+    def n_roundings(self) -> int:
+        """How often each value of the panels has been rounded to single precision."""
+        weighted = self.passes.matrix.weights is not None
+        return self.prepare.n_roundings(weighted) if self.single else 0
 
     def run(self) -> Spectrum:
         space, setting = self.space, self.plan.setting
@@ -165,45 +167,73 @@ class _Search:
             if early and not (full or space.exhausted):
                 continue
             keep, spent = max(followed, (setting.capacity - self.band) // 2), 0.0
-            ritz = space.ritz(keep if full else followed + 1, self.single)
+            ritz = space.ritz(keep if full else followed + 1, self.goal.tol)
             verdict = self._judge(ritz)
-            if verdict and verdict.settled:
+            if verdict and verdict.next is not Next.STEP:
                 if self._starts_afresh(ritz, verdict):
                     continue
                 if spectrum := self._answer(ritz, verdict):
                     return spectrum
             if full:
-                space.shrink(
-                    ritz, min(keep, setting.capacity - self.band - self.width), self.single
-                )
+                space.shrink(ritz, min(keep, setting.capacity - self.band - self.width))
         raise FellShort(f"the spectrum is too flat to settle in {self.steps} passes", DIRECT)
+
+    def _begin(self, vectors: Array | None) -> None:
+        self.probes = self.miss = None
+        self.space.begin(vectors, self.band)
 
     def _step(self) -> None:
         self.steps += 1
-        step = partial(
-            image_of, self.space.waiting(self.width).astype(self.prepare.dtype), self.across
+        waiting = self.space.waiting(self.width)
+        vectors = waiting.astype(self.prepare.dtype, order="F")
+        probes = self.probes.vectors if self.probes else waiting[:0].copy()
+        images = self.passes.fold(
+            f"Krylov step {self.steps}",
+            partial(_images, vectors, probes, self.across),
+            partial(Images.merge, vectors=vectors),
+            self.prepare,
         )
-        images = self.passes.fold(f"Krylov step {self.steps}", step, add, self.prepare)
-        del step
-        self.space.absorb(images.astype(double(images.dtype), copy=False))
+        if self.probes:
+            self.miss, self.probes = self.probes.miss(images.exact), None
+        products = images.whole(waiting)
+        del vectors, images
+        self.space.absorb(products)
 
     def _judge(self, ritz: Ritz) -> Verdict | None:
-        count, room = (
-            self.goal.count(ritz.values * self.prepare.unit**2),
-            self.plan.setting.components,
-        )
-        verdict = _verdict(ritz, min(count, room), self.goal, self.space, self.single)
+        """None while there are too few pairs to judge."""
+        count = self.goal.count(ritz.values * self.prepare.unit**2)
+        room = self.plan.setting.components
+        # Pairs beyond the wanted ones show the gap below them.
+        if not self.space.exhausted and self.space.done <= min(count, room):
+            return None
+        verdict = self._verdict(ritz, min(count, room))
         if count <= room:
             return verdict
         # Until the leading values have settled, the count that they suggest is too high.
-        if verdict and (verdict.settled or (verdict.error < 1e-2 * ritz.values[:room]).all()):
+        if verdict.next is not Next.STEP or (verdict.error < 1e-2 * ritz.values[:room]).all():
             start = None if self.across else self.space.vectors(ritz.coordinates[:room])
             check_room(count, self.plan, start)
         return None
 
+    def _verdict(self, ritz: Ritz, count: int) -> Verdict:
+        check = Check(self.space, ritz, count, self.band, self.goal)
+        if not self.single:
+            return check.in_double()
+        if self.miss and not self.miss.covers(check.values):
+            self.miss = None
+        verdict = check.in_single(self.miss, self.n_roundings)
+        if verdict.next is Next.PROBE:
+            probes = Probes.of(self.space, ritz, len(check.values), self.random)
+            self.miss = probes.miss(self._exact_images("Check", probes.vectors))
+            return check.in_single(self.miss, self.n_roundings)
+        if self.miss is None and check.is_near:
+            # Probes that go with the next step cost no pass of their own.
+            self.probes = Probes.of(self.space, ritz, len(check.values), self.random)
+        return verdict
+
     def _starts_afresh(self, ritz: Ritz, verdict: Verdict) -> bool:
         space, count = self.space, verdict.count
-        if verdict.noisy:
+        if verdict.next is Next.RESTART:
             # Products of the Ritz vectors themselves are rounded in proportion to their own sizes.
             self.fresh_starts += 1
             if self.fresh_starts > MOST_FRESH_STARTS:
@@ -212,79 +242,75 @@ class _Search:
                 self.single, self.prepare = False, self.problem.preparation(self.moments)
                 self.passes.forget(growth=2)
             self.band = max(self.band, min(count + SPARE, len(ritz.values)))
-            space.begin(space.vectors(ritz.coordinates[: self.band]), self.band)
+            self._begin(space.vectors(ritz.coordinates[: self.band]))
             return True
         narrow = self.band < count and not space.exhausted
         if narrow and _repeats(ritz.values[:count], self.band, self.goal.tol):
             # A block finds no more copies of an eigenvalue than it has vectors.
             self.band = count + SPARE
-            space.begin(None, self.band)
+            self._begin(None)
             return True
         return False
 
     def _answer(self, ritz: Ritz, verdict: Verdict) -> Spectrum | None:
         """None if another step may show a peak, or make signs agree with the direct solvers'."""
-        if (
-            self.steps < FEWEST_FLAT_STEPS
-            and verdict.angle.max() > 0.1
-            and not self.space.exhausted
-        ):
+        space, count = self.space, verdict.count
+        if self.steps < FEWEST_FLAT_STEPS and verdict.angle.max() > 0.1 and not space.exhausted:
             return None
-        vectors = self.space.vectors(ritz.coordinates[: verdict.count])
-        if self.sign_steps < 2 and not (self.across or self.space.exhausted):
+        vectors = space.vectors(ritz.coordinates[:count])
+        if self.sign_steps < 2 and not (self.across or space.exhausted):
             self.sign_steps += 1
             if _sign_is_unsure(vectors, verdict.angle):
                 return None
-        unit, self.rough = self.prepare.unit**2, verdict.rough
-        squares = ritz.values[: verdict.count] * unit
-        return Spectrum(squares, vectors, verdict.error * unit, verdict.angle)
+        spectrum = Spectrum(ritz.values[:count], vectors, verdict.error, verdict.angle)
+        del vectors
+        # The steps give the residuals that mend small loadings, unless rounding dwarfs a feature.
+        unit = self.prepare.unit**2
+        sizes = self.problem.recipe.squares(self.moments) / unit
+        dwarfed = not self.across and self._dwarfs_some_feature(sizes, ritz.values[0])
+        if not (self.across or dwarfed):
+            spectrum = spectrum.mended(sizes, space.residuals(ritz.coordinates[:count]))
+        if verdict.next is Next.POLISH:
+            spare = space.vectors(ritz.coordinates[count : count + SPARE])
+            spectrum = self._polished(spectrum, spare)
+        if dwarfed:
+            # Half a block in double precision takes the room of a whole one in single.
+            blocks = (spectrum.vectors[some] for some in runs(count, self.width // 2))
+            images = np.vstack([self._exact_images("Loadings", block) for block in blocks])
+            spectrum = spectrum.mended(sizes, spectrum.residuals(images))
+        return replace(spectrum, squares=spectrum.squares * unit, error=spectrum.error * unit)
+
+    def _dwarfs_some_feature(self, sizes: Array, first: float) -> bool:
+        """Whether rounding in the basis or in the products is large beside the least of `sizes`."""
+        if sizes[self.goal.live].min() < _SMALLEST_FEATURE**2 * first:
+            return True
+        return self.miss is not None and self.miss.spoils_loadings(sizes)
+
+    def _exact_images(self, name: str, vectors: Array) -> Array:
+        step = partial(_exact_images, vectors, self.across)
+        return self.passes.fold(name, step, add, self.prepare)
+
+    def _polished(self, spectrum: Spectrum, spare: Array) -> Spectrum:
+        """Rayleigh–Ritz on the data's own products with the vectors, in double precision.
+
+        Rounding in the steps that found the vectors then matters only to second order.
+        """
+        vectors, count = orthonormal(np.vstack([spectrum.vectors, spare])), len(spectrum.squares)
+        step = partial(_gram_of_scores, vectors, self.across)
+        squares, turn = graded_eigh(self.passes.fold("Variances", step, add, self.prepare))
+        return replace(spectrum, squares=squares[:count], vectors=turn[:count] @ vectors)
 
 
-def image_of(vectors: Array, across: bool, block: Block) -> Array:
-    return image(vectors, lines(block, across))
+def _images(vectors: Array, probes: Array, across: bool, block: Block) -> Images:
+    return Images.of_lines(lines(block, across), vectors, probes)
 
 
-def _verdict(ritz: Ritz, count: int, goal: Goal, space: Lanczos, narrow: bool) -> Verdict | None:
-    """None while too few pairs lie beyond the wanted ones to show the gap below them."""
-    if not space.exhausted and space.done <= count:
-        return None
-    values, residuals, noise = (a[:count] for a in (ritz.values, ritz.residuals, ritz.noise))
-    # No eigenvalue that the basis has missed is likely to lie above the first pair not followed.
-    edge = min(count + SPARE, len(ritz.values) - 1)
-    gap = values - ritz.values[edge] - ritz.residuals[edge] if edge >= count else 0
+def _exact_images(probes: Array, across: bool, block: Block) -> Array:
+    return image_in_double(probes, lines(block, across))
 
-    def drift(residuals: Array) -> Array:
-        """How far vectors are from their own, and values by that times twice the residual."""
-        return np.asarray(residuals / np.maximum(np.maximum(gap, residuals), 1e-300))
 
-    allowed = goal.tol / 2 * values
-    loose = np.sqrt(goal.tol) / 3 * values + 1e-13 * values[0]
-    unsettled, rough = 2 * residuals * drift(residuals), False
-    error = unsettled + noise
-    if narrow:
-        # Rounding adds to a residual in every direction, of which `noise` measures one.
-        stray, floor = noise * np.sqrt(space.dimension) / 3, _SINGLE * values
-        error, whole = error + floor, np.hypot(residuals, stray)
-        second = 2 * whole * drift(whole) + floor
-        hopeless = (stray > 2 * loose) | (np.minimum(noise, 2 * stray * drift(stray)) > allowed)
-        settled = (unsettled <= np.maximum(allowed, noise * hopeless)) & (
-            residuals <= np.maximum(loose, stray)
-        )
-        if (error > goal.tol * values).any() and not hopeless.any():
-            rough = bool((second <= goal.tol * values).all())
-            error = second if rough else error
-            # Neither bound holds yet. Steps help while the residuals are what spoils them.
-            spent = (unsettled <= allowed / 20).all()
-            settled &= rough or spent
-            hopeless |= not rough
-    else:
-        # What a float64 SVD could resolve. Below `NULL`, it is enough to know that.
-        root = np.sqrt(values[0])
-        allowed = np.maximum(allowed, 24 * EPS * root * np.maximum(np.sqrt(values), NULL * root))
-        settled = (unsettled <= np.maximum(allowed, noise)) & (residuals <= loose)
-        hopeless = noise > allowed
-    angle = np.maximum(drift(residuals), angles(noise, ritz.values[: count + 1]))
-    return Verdict(count, error, angle, bool(settled.all()), bool(hopeless.any()), rough)
+def _gram_of_scores(vectors: Array, across: bool, block: Block) -> Array:
+    return gram_of_scores(vectors, lines(block, across))
 
 
 def _repeats(values: Array, copies: int, tol: float) -> bool:

@@ -21,6 +21,8 @@ from chunkpca.planning.plan import Plan
 from chunkpca.tasks.passes import Passes
 
 Summary = Scatter | Triangle | Sketch
+Parts = tuple[tuple[Index, Array], ...]
+"""Some columns of a matrix, each run with its place."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +95,18 @@ def lift(passes: Passes, left: Array, prepare: Preparation, keep: bool) -> Array
     """
     step = partial(_lifted, left.astype(prepare.dtype), None if keep else prepare)
     parts = passes.fold("Components", step, add, prepare if keep else None)
-    rows = np.empty((len(left), passes.matrix.shape[1]), double(prepare.dtype))
+    return side_by_side(parts, passes.matrix.shape[1])
+
+
+def side_by_side(parts: Parts, width: int) -> Array:
+    """The matrix whose columns are `parts`, in double precision."""
+    rows = np.empty((len(parts[0][1]), width), double(parts[0][1].dtype))
     for columns, part in parts:
         rows[:, columns] = part
     return rows
 
 
-def _lifted(left: Array, prepare: Preparation | None, block: Block) -> tuple[tuple[Index, Array]]:
+def _lifted(left: Array, prepare: Preparation | None, block: Block) -> Parts:
     return ((block.columns, left @ (prepare(block) if prepare else block).values),)
 
 

@@ -36,8 +36,9 @@ def finish(triangle: Triangle, problem: Problem) -> Solution:
     spectrum = replace(spectrum, error=spectrum.error + triangle.error * spectrum.squares)
     excess = triangle.error / goal.tol
     if triangle.noise is not None:
-        factor = problem.recipe.factor(moments)
-        spectrum, excess = with_noise(spectrum, squares, triangle.noise, factor, goal)
+        spectrum, excess = with_noise(
+            spectrum, squares, triangle.noise, moments, problem.recipe, goal
+        )
     if not excess <= 1:
         raise AccuracyError(
             "A model's summary is not accurate enough for the variances now wanted, and its data "

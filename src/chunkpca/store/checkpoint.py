@@ -18,10 +18,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from chunkpca import __version__
 from chunkpca.digest import digest
 from chunkpca.errors import MismatchError, StoreError
 
 _MARK = "chunkpca-checkpoint.json"
+_PAGE_FORMAT = 2
+"""Raise this when a summary's fields or their meaning change. Pages of another format, or from
+another version of chunkpca, are computed again."""
 
 
 class Checkpoint:
@@ -46,7 +50,7 @@ class Checkpoint:
     def __call__(self, work: Any, layout: Any) -> Page:
         self._count += 1
         path = self._folder / f"chunkpca-pass-{self._count}.npz"
-        return Page(path, digest((self._job, work)), digest(layout))
+        return Page(path, digest((__version__, _PAGE_FORMAT, self._job, work)), digest(layout))
 
     def discard(self) -> None:
         """Only for a folder that chunkpca named itself."""

@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from chunkpca import attributes
-from chunkpca.core.kernels.products import Noise
+from chunkpca.core.block import Array
+from chunkpca.core.kernels.noise import DOUBLE_NOISE, Noise, rounding_energy
 from chunkpca.core.model import Model
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.summaries.moments import Moments
@@ -89,7 +90,9 @@ def _facts(record: Record) -> dict[str, Any]:
 
 def _detail(record: Record) -> xr.Dataset:
     """What a model needs besides its fitted attributes."""
-    detail, model = xr.Dataset(attrs={"input_eps": record.input_eps}), record.model
+    detail, model = xr.Dataset(attrs={"input_eps": float(record.input_eps.max())}), record.model
+    if np.ptp(record.input_eps):
+        detail["input_eps"] = "feature", record.input_eps
     if record.weights is not None:
         detail["weights"] = "feature", record.weights
     if model is None:
@@ -132,11 +135,18 @@ def from_groups(groups: Sequence[xr.Dataset | None], path: str) -> Record:
         Seen() if stored is None else _seen(stored),
         root.attrs["solver"],
         root.attrs["n_passes"],
-        detail.attrs["input_eps"],
+        _input_eps(detail, features),
         root.attrs.get("n_filled_values", 0),
         detail["loss_history"].values if "loss_history" in detail else None,
         root.attrs.get("rotation"),
     )
+
+
+def _input_eps(detail: xr.Dataset, features: Features) -> Array:
+    """It is stored for each feature only where their types differ."""
+    if "input_eps" in detail:
+        return detail["input_eps"].values
+    return np.full(features.size, detail.attrs["input_eps"])
 
 
 def _name(stem: str, variable: Variable, features: Features) -> str:
@@ -207,7 +217,7 @@ def _model(root: xr.Dataset, detail: xr.Dataset, features: Features, options: Op
         n_samples=root.attrs["n_samples"],
         n_dropped=root.attrs["n_dropped_samples"],
         weight=root.attrs["sum_of_weights"],
-        input_eps=detail.attrs["input_eps"],
+        input_eps=_input_eps(detail, features),
         score_covariance=None if optional is None else optional.values,
     )
 
@@ -242,9 +252,9 @@ def _of_summary(summary: Summary, seen: Seen) -> xr.Dataset:
         attrs |= {"tol": summary.tol, "error": summary.error}
     arrays["matrix"] = square, summary.stack[0] if isinstance(summary, Triangle) else summary.matrix
     if summary.noise is not None:
-        arrays["noise"] = "feature", summary.noise.spread
-        if summary.noise.audit is not None:
-            arrays["audit"] = ("other_feature", "feature"), summary.noise.audit
+        arrays["noise"] = "feature", summary.noise.random
+        arrays["steady_noise"] = "feature", summary.noise.steady
+        arrays["rounded"] = "feature", summary.noise.rounded
     return xr.Dataset(arrays, attrs=attrs)
 
 
@@ -256,10 +266,23 @@ def _summary(stored: xr.Dataset, recipe: Recipe) -> Summary:
     moments = Moments(_labels(stored["groups"]), **sums, **counts)
     if attrs["kind"] == "sketch":
         return Sketch(moments, values["matrix"], values["lost"], attrs["height"], recipe)
-    noise = Noise(values["noise"], values.get("audit")) if "noise" in values else None
+    noise = _noise(values) if "noise" in values else None
     if attrs["kind"] == "scatter" and noise is not None:
         return Scatter(moments, values["matrix"], noise)
     return Triangle(moments, (values["matrix"],), attrs["tol"], attrs["error"], noise)
+
+
+def _noise(values: Mapping[str, Array]) -> Noise:
+    """Some stores have no `steady_noise`, and in single precision an `audit` in its place: a
+    matrix that estimates the error of each entry."""
+    if "steady_noise" in values:
+        return Noise(values["noise"], values["steady_noise"], values["rounded"])
+    squares, audit = values["squares"], values.get("audit")
+    if audit is None:
+        return Noise(values["noise"], DOUBLE_NOISE * squares, np.zeros_like(squares))
+    size = np.sqrt(np.where(squares > 0, squares, 1))
+    worst = (abs(audit) / size / size[:, None]).max(axis=1)
+    return Noise(values["noise"], worst * squares, rounding_energy(squares, 1))
 
 
 def _seen(stored: xr.Dataset) -> Seen:

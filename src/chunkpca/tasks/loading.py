@@ -54,7 +54,7 @@ class Buffers:
             buffer = np.empty(0, np.uint8)
         if len(buffer) < size:
             buffer = np.empty(size, np.uint8)
-        yield buffer
+        yield buffer[:size]
         self._free.append(buffer)
 
 

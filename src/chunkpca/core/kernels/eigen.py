@@ -69,12 +69,15 @@ def graded_eigh(matrix: Array) -> tuple[Array, Array]:
     return values**2, vectors[:, np.argsort(pivots)]
 
 
-def left_vectors(factor: Array, allowed: float) -> tuple[Array, Array]:
-    """The squared singular values of a wide matrix, and rows uᴴ, without a copy of it."""
+def left_vectors(factor: Array, allowed: float) -> tuple[Array, Array, float]:
+    """The squared singular values of a wide matrix, rows uᴴ, and the squares' relative error.
+
+    The matrix is not copied.
+    """
     height = tile_height(len(factor))
-    triangle, _ = triangle_of(lambda: tiles_of(factor.T, height), factor.shape[::-1], allowed)
+    triangle, error = triangle_of(lambda: tiles_of(factor.T, height), factor.shape[::-1], allowed)
     _, values, vectors = svd(triangle)
-    return values**2, vectors.conj()
+    return values**2, vectors.conj(), error
 
 
 def right_vectors(factor: Array, left: Array) -> Array:

@@ -1,19 +1,25 @@
-"""Sums of tile products, with a record of how much they were rounded."""
+"""Gram matrices and their products with vectors, a tile at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 
-from chunkpca.core.block import CACHED, EPS, Array, Index, double, runs, squared
-from chunkpca.core.kernels.sparse import FULL_FROM, CentredSparse
+from chunkpca.core.block import CACHED, Array, double, runs
+from chunkpca.core.kernels.sparse import CentredSparse
 
-DOUBLE_NOISE = 16 * EPS
-"""Double precision is not audited, so its allowance also covers sums that round one way."""
-SINGLE_NOISE = 3 * float(np.finfo(np.float32).eps)
+Prepared = Array | CentredSparse
+"""A prepared block, dense or sparse."""
+Tiles = Callable[[], Iterable[Array]]
+"""Gives a matrix's rows, some at a time, as often as it is called."""
+
+AVX512_RUN = 448
+"""The `blas_run` of OpenBLAS's kernels for AVX-512, which is the longest on x86."""
+_UNPACKED = 1_000_000
+"""Those kernels do a product of up to so many multiplications without first copying its parts."""
+_STRIP = 512
 
 
 def tile_height(width: int) -> int:
@@ -21,36 +27,10 @@ def tile_height(width: int) -> int:
     return max(4 * CACHED // width, min(4 * width, 4096), 2048)
 
 
-@dataclass(frozen=True)
-class Noise:
-    """The rounding error in a scatter matrix.
-
-    Entry (i, j) is off by a random amount within about ``sqrt(spread[i] * spread[j])``. That
-    misses sums whose terms repeat and so round the same way, which `audit` measures: the error of
-    a few single-precision tiles, found by redoing them in double, scaled up to all the tiles.
-    """
-
-    spread: Array
-    audit: Array | None = None
-
-    def merge(self, other: Noise) -> Noise:
-        audits = [audit for audit in (self.audit, other.audit) if audit is not None]
-        audit = audits[0] + audits[1] if len(audits) == 2 else next(iter(audits), None)
-        return Noise(np.hypot(self.spread, other.spread), audit)
-
-    def take(self, columns: Index) -> Noise:
-        audit = None if self.audit is None else self.audit[columns][:, columns]
-        return Noise(self.spread[columns], audit)
-
-    def along(self, vectors: Array, factor: Array) -> tuple[Array, Array, Array]:
-        """For each unit row of `vectors`, once features are multiplied by `factor`: the random
-        and the audited error of its eigenvalue, and its residual."""
-        scaled = vectors * factor
-        random = squared(scaled) @ self.spread
-        audited = np.zeros(len(vectors))
-        if self.audit is not None:
-            audited = abs(((scaled @ self.audit) * scaled.conj()).sum(axis=1))
-        return random, audited, np.sqrt(random + audited) * np.sqrt(factor**2 @ self.spread)
+def tiles_of(matrix: Prepared, height: int) -> Iterator[Array]:
+    if isinstance(matrix, CentredSparse):
+        return matrix.tiles(height)
+    return (matrix[rows] for rows in runs(len(matrix), height))
 
 
 def gram(tile: Array, out: Array | None = None) -> Array:
@@ -61,48 +41,87 @@ def gram(tile: Array, out: Array | None = None) -> Array:
     return np.asarray(np.dot(tile.conj().T if tile.dtype.kind == "c" else tile.T, tile, out=out))
 
 
-def gram_of_tiles(tiles: Iterable[Array], start: int = 0, stride: int = 0) -> tuple[Array, Noise]:
-    """Multiply each tile in its own precision and sum in double.
+@cache
+def blas_run() -> int:
+    """How many terms this BLAS adds in a row, found from how many one large term swamps."""
+    tile = np.ones((4096, 32), np.float32)
+    tile[0] = 2**12
+    return int(2**24 + len(tile) - float(gram(tile)[0, 0]))
 
-    A tile is audited if it holds a multiple of `stride`, counting rows from `start`.
-    """
-    total = product = audit = None
-    spread: Any = 0.0
+
+def gram_of_tiles(tiles: Iterable[Array]) -> Array:
+    """The sum of the tiles' Gram matrices, each found in its own precision and added in double."""
+    total = product = None
     for tile in tiles:
         product = gram(tile, product)
-        exact = tile.dtype == double(tile.dtype)
-        diagonal = product.diagonal().real.astype(np.float64)
-        spread = np.hypot(spread, (DOUBLE_NOISE if exact else SINGLE_NOISE) * diagonal)
-        if stride and not exact and -start % stride < len(tile):
-            error = gram(tile.astype(double(tile.dtype)))
-            error -= product
-            error *= max(stride / len(tile), 1)
-            audit = error if audit is None else audit + error
-        start += len(tile)
         if total is None:
-            total, product = (
-                (product, None) if exact else (product.astype(double(tile.dtype)), product)
-            )
+            total = product.astype(double(tile.dtype), copy=False)
+            product = None if total is product else product
         else:
             total += product
     assert total is not None
-    return total, Noise(spread, audit)
+    return total
 
 
-def tiles_of(matrix: Array | CentredSparse, height: int) -> Iterator[Array]:
-    if isinstance(matrix, CentredSparse):
-        return matrix.tiles(height)
-    return (matrix[rows] for rows in runs(len(matrix), height))
-
-
-def gram_of(matrix: Array | CentredSparse, start: int = 0, stride: int = 0) -> tuple[Array, Noise]:
-    """`gram_of_tiles` for a whole prepared block."""
+def gram_of(matrix: Prepared) -> Array:
+    """The Gram matrix of a whole prepared block."""
     if isinstance(matrix, CentredSparse) and matrix.thin:
-        product = matrix.gram()
-        return product, Noise(FULL_FROM * DOUBLE_NOISE * abs(product.diagonal()))
-    return gram_of_tiles(tiles_of(matrix, tile_height(matrix.shape[1])), start, stride)
+        return matrix.gram()
+    return gram_of_tiles(tiles_of(matrix, tile_height(matrix.shape[1])))
 
 
-def image(vectors: Array, matrix: Array | CentredSparse) -> Array:
+def scores_of(matrix: Prepared, vectors: Array) -> Array:
+    """``matrix @ vectorsᴴ``. It is quickest if `vectors` are in Fortran order.
+
+    Copying a wide matrix takes as long as multiplying it by a few vectors, so the product is cut
+    into pieces that BLAS does not copy, where it has such a path.
+    """
+    columns = vectors.conj().T
+    height = _UNPACKED // (_STRIP * len(vectors))
+    if not (
+        isinstance(matrix, np.ndarray)
+        and matrix.dtype == columns.dtype == np.float32
+        and matrix.flags.c_contiguous
+        and columns.flags.c_contiguous
+        and matrix.shape[1] >= 4 * _STRIP
+        and height >= 32
+        and blas_run() == AVX512_RUN
+    ):
+        return np.asarray(matrix @ columns)
+    bulk = len(columns) - len(columns) % _STRIP
+    strips = columns[:bulk].reshape(-1, _STRIP, len(vectors))
+    scores: Array = matrix[:, bulk:] @ columns[bulk:]
+    for rows in runs(len(matrix), height):
+        pieces = matrix[rows, :bulk].reshape(-1, len(strips), _STRIP).transpose(1, 0, 2)
+        scores[rows] += (pieces @ strips).sum(axis=0)
+    return scores
+
+
+def image(vectors: Array, matrix: Prepared) -> Array:
     """Each row of `vectors` times the matrix's own Gram matrix, which is never formed."""
     return np.asarray((matrix @ vectors.conj().T).conj().T @ matrix)
+
+
+def image_in_double(vectors: Array, matrix: Prepared) -> Array:
+    """`image` of double-precision `vectors`, whatever the matrix's own precision."""
+    images = np.zeros_like(vectors)
+    for tile in widened(matrix, len(vectors)):
+        images += image(vectors, tile)
+    return images
+
+
+def gram_of_scores(vectors: Array, matrix: Prepared) -> Array:
+    """The Gram matrix of ``matrix @ vectorsᴴ``, for double-precision `vectors`."""
+    return gram_of_tiles(tile @ vectors.conj().T for tile in widened(matrix, len(vectors)))
+
+
+def widened(matrix: Prepared, n_vectors: int) -> Iterator[Prepared]:
+    """Runs of rows in double precision, tall enough for a quick product with so many vectors."""
+    if isinstance(matrix, CentredSparse):
+        yield from (part.astype(double(part.dtype)) for part in matrix.parts())
+        return
+    height = min(max(4 * CACHED // matrix.shape[1], 2 * n_vectors), -(-len(matrix) // 4))
+    buffer = np.empty_like(matrix[:height], double(matrix.dtype))
+    for tile in tiles_of(matrix, height):
+        buffer[: len(tile)] = tile
+        yield buffer[: len(tile)]

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 import scipy.linalg
 
 from chunkpca.core.block import EPS, Array, runs, squared
-from chunkpca.core.kernels.products import gram, gram_of_tiles
-
-Tiles = Callable[[], Iterable[Array]]
+from chunkpca.core.kernels.noise import DOUBLE_NOISE
+from chunkpca.core.kernels.products import Tiles, gram, gram_of_tiles
 
 _WIDEST_PRECONDITIONED = 640
 """Past this, pivoting costs more than it saves, and Householder runs near BLAS-3 speed."""
@@ -24,11 +21,12 @@ def triangle_of(tiles: Tiles, shape: tuple[int, int], allowed: float) -> tuple[A
     first rows makes them so. Both are checked against `allowed`; Householder needs no check.
     """
     height, width = shape
-    if width <= height < 8 * width and (found := cholesky(_gram(tiles()), allowed)):
+    if width <= height < 8 * width and (found := _by_cholesky(gram_of_tiles(tiles()), allowed)):
         return found
     if height >= 8 * width:
         pilot = next(iter(tiles()))[: 4 * width + 64]
-        if cholesky(gram(pilot), allowed) and (found := cholesky(_gram(tiles()), allowed)):
+        promising = _by_cholesky(gram(pilot), allowed)
+        if promising and (found := _by_cholesky(gram_of_tiles(tiles()), allowed)):
             return found
         if width <= _WIDEST_PRECONDITIONED and (found := _preconditioned(tiles, pilot, allowed)):
             return found
@@ -40,12 +38,16 @@ def triangle_of(tiles: Tiles, shape: tuple[int, int], allowed: float) -> tuple[A
     return factor, 0.0
 
 
-def _gram(tiles: Iterable[Array]) -> Array:
-    return gram_of_tiles(tiles)[0]
+def _by_cholesky(product: Array, allowed: float) -> tuple[Array, float] | None:
+    """`cholesky` of a Gram matrix that was summed from many rows."""
+    return cholesky(product, allowed, DOUBLE_NOISE)
 
 
-def cholesky(product: Array, allowed: float) -> tuple[Array, float] | None:
-    """The upper factor of a Gram matrix and its relative error, if that is within `allowed`."""
+def cholesky(product: Array, allowed: float, noise: float = 0) -> tuple[Array, float] | None:
+    """The upper factor of a Gram matrix and its relative error, if that is within `allowed`.
+
+    `noise` is the relative error that the matrix has already.
+    """
     size = np.sqrt(product.diagonal().real)
     divisor = np.where(size > 0, size, 1)
     scaled = product / divisor
@@ -57,7 +59,7 @@ def cholesky(product: Array, allowed: float) -> tuple[Array, float] | None:
         return None
     estimate = scipy.linalg.get_lapack_funcs("pocon", (lower,))
     smallest = float(estimate(lower.T, 1.0)[0])
-    error = 4 * EPS * np.sqrt(len(size)) / max(smallest, EPS)
+    error = (noise + 4 * EPS * np.sqrt(len(size))) / max(smallest, EPS)
     if not error <= allowed:
         return None
     lower *= size[:, None]
@@ -77,13 +79,13 @@ def _preconditioned(tiles: Tiles, pilot: Array, allowed: float) -> tuple[Array, 
     forward = unit[:, np.argsort(order)] * size
     backward = np.linalg.inv(unit)[np.argsort(order)] / size[:, None]
 
-    product = _gram(tile @ backward for tile in tiles())
+    product = gram_of_tiles(tile @ backward for tile in tiles())
     sizes = np.sqrt(abs(((product @ forward) * forward.conj()).sum(axis=0)))
     rounding = sizes**2 @ squared(backward)
     # A dependent column comes out as rounding error, itself perhaps dependent on the others.
     product[np.diag_indices(width)] += EPS**2 / 4 * rounding * (product.diagonal() != 0)
     growth = np.sqrt(rounding @ squared(forward))
-    if (growth > 100 * sizes)[sizes > 0].any() or not (found := cholesky(product, allowed)):
+    if (growth > 100 * sizes)[sizes > 0].any() or not (found := _by_cholesky(product, allowed)):
         return None
     return found[0] @ forward, found[1]
 

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from chunkpca.core.block import (
+    CACHED,
+    EPS,
+    LONGEST_BLOCK,
     Array,
     BadValue,
     Block,
@@ -19,9 +22,10 @@ from chunkpca.core.block import (
     double,
     patches,
     place,
+    runs,
     squared,
 )
-from chunkpca.core.kernels.sparse import FULL_FROM, transposed, with_data
+from chunkpca.core.kernels.sparse import transposed, with_data
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,14 @@ class Moments:
         return float(self.counts.sum())
 
     @property
+    def error(self) -> float:
+        """The relative error that long sums in double precision can leave in a variance.
+
+        Equal terms all round the same way, so it grows with the length of a block.
+        """
+        return EPS * (128 + min(max(self.n_used, len(self.present)), LONGEST_BLOCK) / 2)
+
+    @property
     def mean(self) -> Array:
         return np.asarray(self.shift + self.remainder)
 
@@ -145,8 +157,9 @@ class Moments:
 
 
 def _measure_dense(block: Block, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The shift is the first row, which makes a constant feature's squares exactly zero."""
-    shift = block.dense(rows[:1])[0].astype(double(block.values.dtype))
+    """The shift is the mean of a few rows, found so that it is exact for a constant feature."""
+    few = block.dense(rows[:: max(len(rows) // 4, 16)]).astype(double(block.values.dtype))
+    shift = few[0] + (few - few[0]).mean(axis=0)
     sums, squares = np.zeros_like(shift), np.zeros(len(shift))
     for some, columns in patches(len(rows), len(shift)):
         tile = block.dense(rows[some], columns).astype(shift.dtype, order="C")
@@ -156,12 +169,15 @@ def _measure_dense(block: Block, rows: Array, weights: Array) -> tuple[Array, Ar
         squares[columns] += weights[some] @ tile
     remainder = sums / weights.sum()
     centred = squares - squared(remainder) * weights.sum()
-    if (lost := centred < 1e-5 * squares).any():
-        # The first row was an outlier of little weight. Go again from the mean just found.
+    if (lost := centred < squares / 16).any():
+        # Those rows were far from the mean, and digits cancelled. Go again from the mean found.
         shift[lost] += remainder[lost]
-        tile = block.dense(rows)[:, lost] - shift[lost]
-        remainder[lost] = weights @ tile / weights.sum()
-        centred[lost] = weights @ squared(tile - remainder[lost])
+        suspects = np.flatnonzero(lost)
+        for some in runs(len(suspects), 2 * CACHED // len(rows)):
+            own = suspects[some]
+            tile = block.values[np.ix_(rows, own)] - shift[own]
+            remainder[own] = weights @ tile / weights.sum()
+            centred[own] = weights @ squared(tile - remainder[own])
     return shift, remainder, centred
 
 
@@ -173,7 +189,7 @@ def _measure_sparse(block: Block, rows: Array, weights: Array) -> tuple[Array, A
     data = squared(data) if data.dtype.kind == "c" else np.square(data, out=data)
     raw = transposed(with_data(values, data)) @ weights
     remainder, squares = np.zeros_like(shift), raw - squared(shift) * weights.sum()
-    if (full := squares < raw / FULL_FROM).any():
+    if (full := squares < raw / 2).any():
         part = Block.of(values[:, full].toarray())
         shift[full], remainder[full], squares[full] = _measure_dense(
             part, np.arange(len(rows)), weights

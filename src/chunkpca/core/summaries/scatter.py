@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkpca.core.block import EPS, Array, Block, Coverage, Index, coverage, double, single
-from chunkpca.core.kernels.products import Noise, gram, gram_of, gram_of_tiles, tile_height
+from chunkpca.core.block import (
+    EPS,
+    Array,
+    Block,
+    Coverage,
+    Index,
+    coverage,
+    double,
+    single,
+    squared,
+)
+from chunkpca.core.kernels.dither import dithered_gram, dithered_height
+from chunkpca.core.kernels.noise import DOUBLE_NOISE, Noise, rounding_energy
+from chunkpca.core.kernels.products import gram, gram_of_tiles, tile_height
+from chunkpca.core.kernels.sparse import CentredSparse, is_thin
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.summaries.moments import Moments
 
 _SAMPLE = 256
 """Rows behind a rough mean."""
+_TINY = 1e-26
+"""A mean square below which products underflow in single precision."""
 
 
 @dataclass(frozen=True)
@@ -24,69 +40,76 @@ class Scatter:
     noise: Noise
 
     @classmethod
-    def of_block(cls, block: Block, stride: int = 0) -> Scatter:
-        """In double precision; or, given the `stride` in rows between audits, in single."""
-        cover = coverage(block)
+    def of_block(cls, block: Block, in_single: bool = False, by_window: bool = True) -> Scatter:
+        """With `in_single`, tiles go to `dithered_gram` wherever single precision holds them."""
+        cover, raw = coverage(block), block.values.dtype
+        # A product of the non-zeros alone is no quicker in single precision.
+        in_single = in_single and not (block.sparse and is_thin(block.values))
         with np.errstate(all="ignore"):
-            if stride and (quick := cls._of(block, cover, single(block.values.dtype), stride)):
+            if in_single and (quick := cls._of(block, cover, single(raw), by_window)):
                 return quick
-            exact = cls._of(block, cover, double(block.values.dtype), 0)
+            exact = cls._of(block, cover, double(raw), by_window)
         assert exact is not None
         return exact
 
     @classmethod
     def _of(
-        cls, block: Block, cover: Coverage, dtype: np.dtype[Any], stride: int
+        cls, block: Block, cover: Coverage, dtype: np.dtype[Any], by_window: bool
     ) -> Scatter | None:
         """None if squares left the range of single precision."""
-        width = len(cover.present)
+        width, raw = len(cover.present), block.values.dtype
         plain = not block.sparse and block.groups is None and block.weights is None
         if plain and len(cover.used) > 4 * _SAMPLE:
-            return cls._about_rough_mean(block, cover, dtype, stride)
+            return cls._about_rough_mean(block, cover, dtype, by_window)
         moments = Moments.of_block(block, cover)
         if not moments.n_used:
-            return cls(moments, np.zeros((width, width), double(dtype)), Noise(np.zeros(width)))
-        prepare = Preparation.of(moments, Recipe(), block.values.dtype, dtype)
-        if stride and (
-            prepare.unit != 1 or _tiny(moments.squares, moments)[moments.squares > 0].any()
-        ):
+            nothing = Noise.of_steady(np.zeros(width))
+            return cls(moments, np.zeros((width, width), double(dtype)), nothing)
+        prepare = Preparation.of(moments, Recipe(), raw, dtype)
+        tiny = (moments.squares > 0) & (moments.squares < _TINY * moments.weight)
+        if dtype != double(dtype) and (prepare.unit != 1 or tiny.any()):
             return None
-        if block.sparse:
-            return cls(moments, *gram_of(prepare.whole(block), block.start, stride))
-        tiles = prepare.tiles(block, cover.used, tile_height(width))
-        return cls(moments, *gram_of_tiles(tiles, block.start, stride))
+        if block.sparse and is_thin(block.values):
+            return cls(moments, *_gram_of_non_zeros(prepare.sparse(block)))
+
+        def tiles(kind: np.dtype[Any], height: int) -> Iterator[Array]:
+            own = prepare if kind == dtype else Preparation.of(moments, Recipe(), raw, kind)
+            if block.sparse:
+                return own.sparse(block).tiles(height)
+            return own.tiles(block, cover.used, height)
+
+        # Sparse values are rounded before they are centred, and again after.
+        n_roundings = prepare.n_roundings(block.weights is not None) + block.sparse
+        matrix, _, noise = _gram_and_sums(tiles, block, dtype, by_window, n_roundings)
+        overflowed = dtype != double(dtype) and not np.isfinite(matrix.diagonal()).all()
+        return None if overflowed else cls(moments, matrix, noise)
 
     @classmethod
     def _about_rough_mean(
-        cls, block: Block, cover: Coverage, dtype: np.dtype[Any], stride: int
+        cls, block: Block, cover: Coverage, dtype: np.dtype[Any], by_window: bool
     ) -> Scatter | None:
         """Take the mean and the scatter from one look at each value."""
         rows, absent = cover.used, ~cover.present
         shift = _rough_mean(block.dense(rows[:: len(rows) // _SAMPLE]))
         high = shift.astype(np.result_type(block.values.dtype, dtype))[None]
-        groups, sums = np.zeros(1, np.int64), np.zeros(len(shift), double(dtype))
+        groups = np.zeros(1, np.int64)
 
-        def summed_tiles() -> Iterator[Array]:
-            height = tile_height(len(shift))
-            ones = np.ones(height, dtype)
-            for tile in Preparation(dtype, groups, high).tiles(block, rows, height):
-                np.add(sums, np.dot(ones[: len(tile)], tile), out=sums)
-                yield tile
+        def tiles(kind: np.dtype[Any], height: int) -> Iterator[Array]:
+            own = high.astype(np.result_type(high, kind))
+            return Preparation(kind, groups, own).tiles(block, rows, height)
 
-        matrix, noise = gram_of_tiles(summed_tiles(), block.start, stride)
-        raw = matrix.diagonal().real.copy()
-        if stride and not np.isfinite(raw[cover.present]).all():
-            return None
-        if stride and (tiny := raw < 1e-26 * len(rows)).any():
-            varies = (block.values != high[0]).any(axis=0)
-            if (varies & tiny).any():
+        matrix, sums, noise = _gram_and_sums(tiles, block, dtype, by_window, n_roundings=1)
+        if dtype != double(dtype):
+            raw = matrix.diagonal().real
+            if not np.isfinite(raw[cover.present]).all():
+                return None
+            tiny = raw < _TINY * len(rows)
+            if tiny.any() and (block.values != high[0]).any(axis=0)[tiny].any():
                 return None
         matrix -= np.outer(sums.conj(), sums / len(rows))
         # An absent feature's NaNs reach only its own row and column.
-        for sum_ in matrix, noise.audit:
-            if sum_ is not None:
-                sum_[absent] = sum_[:, absent] = 0
-        noise.spread[absent] = 0
+        matrix[absent] = matrix[:, absent] = 0
+        noise.random[absent] = noise.steady[absent] = noise.rounded[absent] = 0
         counts, squares = np.array([float(len(rows))]), matrix.diagonal().real.copy()
         mean = high.astype(sums.dtype), sums[None] / len(rows)
         return cls(Moments.checked(block, cover, groups, counts, *mean, squares), matrix, noise)
@@ -96,16 +119,50 @@ class Scatter:
         matrix = np.outer(gaps.conj(), gaps) if len(gaps) == 1 else gram(gaps)
         matrix += self.matrix
         matrix += other.matrix
-        noise = self.noise.merge(other.noise).merge(Noise(2 * EPS * moments.squares))
-        return Scatter(moments, matrix, noise)
+        none = np.zeros_like(moments.squares)
+        added = Noise(2 * EPS * moments.squares, none, none)
+        return Scatter(moments, matrix, self.noise.merge(other.noise).merge(added))
 
     def take(self, columns: Index) -> Scatter:
         matrix = self.matrix[columns][:, columns]
         return Scatter(self.moments.take(columns), matrix, self.noise.take(columns))
 
 
-def _tiny(squares: Array, moments: Moments) -> Array:
-    return np.asarray(squares < 1e-26 * moments.weight)
+def _gram_and_sums(
+    tiles: Callable[[np.dtype[Any], int], Iterator[Array]],
+    block: Block,
+    dtype: np.dtype[Any],
+    by_window: bool,
+    n_roundings: int,
+) -> tuple[Array, Array, Noise]:
+    """The Gram matrix of a block's tiles in `dtype`, their column sums, and the matrix's error.
+
+    `tiles` gives them in any type and height.
+    """
+    width = block.values.shape[1]
+    if dtype != double(dtype):
+        rounded, exact = (partial(tiles, t, dithered_height(width)) for t in (dtype, double(dtype)))
+        matrix, sums, random = dithered_gram(rounded, exact, block.start, by_window)
+        squares = abs(matrix.diagonal())
+        energy = rounding_energy(squares * (random > 0), n_roundings)
+        return matrix, sums, Noise(random, DOUBLE_NOISE * squares, energy)
+    parts = []
+
+    def summed_tiles() -> Iterator[Array]:
+        for tile in tiles(dtype, tile_height(width)):
+            parts.append(np.dot(np.ones(len(tile), dtype), tile))
+            yield tile
+
+    matrix = gram_of_tiles(summed_tiles())
+    return matrix, np.sum(parts, axis=0), Noise.of_steady(DOUBLE_NOISE * abs(matrix.diagonal()))
+
+
+def _gram_of_non_zeros(centred: CentredSparse) -> tuple[Array, Noise]:
+    """Each entry is one long sum over uncentred values, whose errors may all have one sign."""
+    matrix, width = centred.gram(), centred.shape[1]
+    uncentred = abs(matrix.diagonal()) + squared(centred.left).sum(axis=0) @ squared(centred.right)
+    n_terms = np.bincount(centred.sparse.indices, minlength=width)
+    return matrix, Noise.of_steady((DOUBLE_NOISE + n_terms * EPS / 2) * uncentred)
 
 
 def _rough_mean(sample: Array) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 
 from chunkpca.core.block import Array, Block, Index, coverage, double
 from chunkpca.core.kernels.eigen import eigh_noise, root_of
-from chunkpca.core.kernels.products import Noise, tile_height
+from chunkpca.core.kernels.noise import Noise
+from chunkpca.core.kernels.products import tile_height
 from chunkpca.core.kernels.qr import cholesky, triangle_of
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.summaries.moments import Moments
@@ -54,16 +55,13 @@ class Triangle:
 
     @classmethod
     def of_scatter(cls, scatter: Scatter, tol: float) -> Triangle:
-        moments, noise, width = scatter.moments, scatter.noise, len(scatter.matrix)
-        rounding = eigh_noise(width) * moments.squares
-        if found := cholesky(scatter.matrix, tol / 1000):
-            factor, error = found
-            # That error is for rounding of a few ε. Scale it to this matrix's own.
-            worse = (noise.spread / np.where(rounding > 0, rounding, 1)).max()
-            error *= max(float(worse) * np.sqrt(width), 1)
-            if noise.audit is None and error <= tol / 20:
-                return cls(moments, (factor,), tol, error)
-        return cls(moments, (root_of(scatter.matrix),), tol, 0.0, noise.merge(Noise(rounding)))
+        moments, noise = scatter.moments, scatter.noise
+        varies = moments.squares > 0
+        relative = (noise.of_sums[varies] / moments.squares[varies]).max(initial=0)
+        if not noise.rounded.any() and (found := cholesky(scatter.matrix, tol / 20, relative)):
+            return cls(moments, (found[0],), tol, found[1])
+        rounding = Noise.of_steady(eigh_noise(len(scatter.matrix)) * moments.squares)
+        return cls(moments, (root_of(scatter.matrix),), tol, 0.0, noise.merge(rounding))
 
     def merge(self, other: Triangle) -> Triangle:
         moments, gaps = self.moments.merge_with_gaps(other.moments)
