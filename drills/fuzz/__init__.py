@@ -1,0 +1,1 @@
+"""A differential fuzzer: random hard cases through chunkpca, checked against NumPy in float64."""
