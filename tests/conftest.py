@@ -22,18 +22,18 @@ def references(realdata):
 
 
 @pytest.fixture
-def single_precision(monkeypatch):
+def single_precision():
     """Small data are multiplied in single precision, as large ones are."""
-    from chunkpca.planning import plan
+    from drills.fuzz.cases import single_precision_at_any_size
 
-    for name in [name for name in vars(plan) if name.startswith("SINGLE_FROM")]:
-        monkeypatch.setattr(plan, name, 0)
+    with single_precision_at_any_size():
+        yield
 
 
 @pytest.fixture
 def small_panels(monkeypatch):
     """Cut even small data into many panels, so that merges, gates and held panels are used."""
-    from chunkpca.planning import plan, reading
+    from chunkpca.planning import reading, search
 
     monkeypatch.setattr(reading, "LONGEST_PANEL", 24)
-    monkeypatch.setattr(plan, "THREADS_FROM", 0)
+    monkeypatch.setattr(search, "THREADS_FROM", 0)

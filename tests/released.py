@@ -77,7 +77,7 @@ K = 3
 def write(folder):
     answers = {}
     for kind, (data, options) in KINDS.items():
-        with mock.patch("chunkpca.planning.plan.SINGLE_FROM", 0):
+        with mock.patch("chunkpca.planning.costs.SINGLE_FROM", 0):
             pca = PCA(K, **options).fit(data())
         pca = pca.rotate(method=kind) if kind in ("varimax", "promax") else pca
         pca.save(folder / kind)

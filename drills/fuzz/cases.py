@@ -17,14 +17,23 @@ import zarr
 import chunkpca
 from chunkpca import PCA
 from chunkpca.core.summaries import scatter
-from chunkpca.planning import plan, reading
-from chunkpca.solvers import krylov
+from chunkpca.planning import costs, reading, search
+from chunkpca.solvers import covariance, krylov
 from drills.fuzz import data
 from drills.fuzz.data import log_uniform
 
 CONTAINERS = {"numpy": 5, "fortran": 1, "dask": 3, "zarr": 2, "frame": 1, "xarray": 1.5}
 SPARSE = {"csr": 3, "csc": 1, "sparse blocks": 1}
 ROUTES = {"fit": 7, "batches": 1, "merge": 1, "save and update": 1}
+
+
+def single_precision_at_any_size():
+    """A context in which no data are too small for single precision."""
+    stack = ExitStack()
+    for module in costs, covariance, krylov:
+        sizes = [name for name in vars(module) if name.startswith("SINGLE_FROM")]
+        stack.enter_context(mock.patch.multiple(module, **dict.fromkeys(sizes, 0)))
+    return stack
 
 
 @dataclass
@@ -109,13 +118,11 @@ class Case:
         """Small data take the paths of large ones: single precision, many panels and threads."""
         stack = ExitStack()
         if self.panel:
-            sizes = [
-                name for name in vars(plan) if name.startswith(("SINGLE_FROM", "THREADS_FROM"))
-            ]
-            stack.enter_context(mock.patch.multiple(plan, **dict.fromkeys(sizes, 0)))
+            stack.enter_context(single_precision_at_any_size())
+            stack.enter_context(mock.patch.object(search, "THREADS_FROM", 0))
             stack.enter_context(mock.patch.object(reading, "LONGEST_PANEL", self.panel))
             if self.seed % 2:  # Many short tiles, which are judged whole.
-                stack.enter_context(mock.patch.object(plan, "WHOLE_TILES_FROM", 0))
+                stack.enter_context(mock.patch.object(covariance, "WHOLE_TILES_FROM", 0))
                 stack.enter_context(mock.patch.object(scatter, "dithered_height", return_value=512))
         if self.starts_early:
             stack.enter_context(mock.patch.object(krylov, "starts_early", lambda a, _: not a))

@@ -265,12 +265,11 @@ def _counted(count: int, one: str, many: str = "") -> str:
 
 
 def plan_sheet(plan: Plan) -> Sheet:
-    open_ended = plan.solver in ("krylov", "gradient")
     return Sheet(
         f"Plan for {plan.shape[0]:,} samples × {plan.shape[1]:,} features",
         {
             "solver": plan.solver,
-            "passes": f"about {plan.passes}" if open_ended else str(plan.passes),
+            "passes": f"about {plan.passes}" if plan.iterative else str(plan.passes),
             "peak memory": f"{in_words(plan.peak_memory)}, in a budget of {in_words(plan.memory)}",
         },
     )

@@ -21,23 +21,16 @@ from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.errors import AccuracyError, BudgetError
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
-from chunkpca.planning.plan import Demand, Plan, plan_fit
-from chunkpca.solvers import covariance, gradient, gram, krylov, sketch, tsqr
+from chunkpca.planning.costs import Demand
+from chunkpca.planning.search import plan_fit
+from chunkpca.solvers import sketch, tsqr
 from chunkpca.solvers.problem import FellShort, Problem, Solution, Summary
+from chunkpca.solvers.table import DIRECT, EXACT, SOLVERS
 from chunkpca.tasks.passes import Journal, Passes
 
 T = TypeVar("T")
 
-SOLVERS: dict[str, Callable[[Passes, Plan, Problem], Solution]] = {
-    "covariance": covariance.solve,
-    "tsqr": tsqr.solve,
-    "gram": gram.solve,
-    "krylov": krylov.solve,
-    "sketch": sketch.solve,
-    "gradient": gradient.solve,
-}
 WORTH_GIVING_BACK = 32 << 20
-EXACT = ("covariance", "tsqr", "gram", "krylov")
 
 
 @dataclass(frozen=True)
@@ -100,9 +93,10 @@ class Fit:
         return Problem(self.demand.options, self.recipe, raw, start, self._patience())
 
     def _patience(self) -> float:
-        if self.plan.solver == "krylov" and len(self.demand.solvers) > 1:
+        """The seconds of the best direct solver, if an iterative one may give way to it."""
+        if self.plan.iterative and len(self.demand.solvers) > 1:
             try:
-                return plan_fit(self.matrix, replace(self.demand, solvers=krylov.DIRECT)).seconds
+                return plan_fit(self.matrix, replace(self.demand, solvers=DIRECT)).seconds
             except BudgetError:
                 pass
         return float("inf")
@@ -114,7 +108,7 @@ class Fit:
                 fill = self._raw_pass(partial(filling.for_strips, fill))
             passes, plan = self._passes(fill), self.plan
             try:
-                solution = SOLVERS[plan.solver](passes, plan, self._problem(fill, start))
+                solution = SOLVERS[plan.solver].solve(passes, plan, self._problem(fill, start))
                 break
             except FellShort as short:
                 if short.solvers and not (plan.setting.single and plan.solver in short.solvers):
@@ -136,8 +130,8 @@ class Fit:
             self.demand, at_least=max(short.at_least, self.demand.at_least), single=short.single
         )
         refusal = ""
-        for choice in short.solvers or demand.solvers, EXACT:
-            if solvers := tuple(solver for solver in choice if solver not in spent):
+        for choice in [SOLVERS[name] for name in short.solvers] or demand.solvers, EXACT:
+            if solvers := tuple(solver for solver in choice if solver.name not in spent):
                 try:
                     self.demand = replace(demand, solvers=solvers)
                     self.plan = plan_fit(self.matrix, self.demand)

@@ -44,19 +44,11 @@ class Options:
         return options
 
     def _check_together(self) -> None:
-        counted = isinstance(self.n_components, int)
-        if not counted and (self.solver in ("sketch", "gradient") or self.missing == "iterate"):
-            which = 'missing="iterate"' if self.missing == "iterate" else f'solver="{self.solver}"'
+        """Each solver checks the options that concern it."""
+        if self.missing == "iterate" and not isinstance(self.n_components, int):
             raise OptionError(
-                f"{which} needs a count of components. Give n_components (-k) as one."
+                'missing="iterate" needs a count of components. Give n_components (-k) as one.'
             )
-        if self.missing == "iterate" and self.solver in ("sketch", "gradient"):
-            raise OptionError(
-                f'missing="iterate" does not work with solver="{self.solver}". '
-                "Leave the solver to be chosen."
-            )
-        if self.batch_size is not None and self.solver != "gradient":
-            raise OptionError('batch_size belongs to solver="gradient". Leave it out.')
         if self.anomalies is not None and not self.center:
             raise OptionError(
                 f"anomalies={self.anomalies!r} removes means, so it needs center=True."

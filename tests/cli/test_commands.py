@@ -15,6 +15,7 @@ from truth import decaying, reference
 
 from chunkpca.cli import main
 from chunkpca.options import Missing, Options, Solver
+from chunkpca.solvers.table import SOLVERS
 
 
 def test_help_imports_nothing_heavy():
@@ -29,7 +30,7 @@ def test_help_imports_nothing_heavy():
 def test_every_option_is_a_flag():
     flags = {flag.name: flag for flag in main.commands["fit"].params}
     assert {field.name for field in fields(Options)} <= flags.keys()
-    assert tuple(flags["solver"].type.choices) == get_args(Solver)
+    assert tuple(flags["solver"].type.choices) == get_args(Solver) == ("auto", *SOLVERS)
     assert tuple(flags["missing"].type.choices) == get_args(Missing)
 
 

@@ -124,7 +124,7 @@ def test_a_rank_deficient_fit_takes_data_in_new_directions(k, scale):
 
 
 def test_a_single_precision_covariance_is_used_while_it_is_good_enough(tmp_path, monkeypatch):
-    monkeypatch.setattr("chunkpca.planning.plan.SINGLE_FROM", 0)
+    monkeypatch.setattr("chunkpca.planning.costs.SINGLE_FROM", 0)
     x = decaying(100_000, 80, dtype=np.float32)
     first = PCA(5, solver="covariance").fit(x[:90_000])
     assert first._record.summary.noise.rounded.any()

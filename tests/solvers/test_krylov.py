@@ -12,19 +12,12 @@ from truth import assert_bounded, assert_right, decaying, with_spectrum
 from chunkpca import PCA
 from chunkpca.core.convergence import Next
 from chunkpca.core.summaries.images import Images
-from chunkpca.planning import plan
 from chunkpca.solvers import krylov
 
 
 @pytest.fixture
-def out_of_core(monkeypatch):
+def out_of_core(monkeypatch, single_precision):
     """Small data take the path of large ones: an early first product, in single precision."""
-    settings = plan._settings
-
-    def narrow(solver, reading, demand):
-        return (replace(s, single=demand.single) for s in settings(solver, reading, demand))
-
-    monkeypatch.setattr(plan, "_settings", narrow)
     monkeypatch.setattr(krylov, "starts_early", lambda across, at_hand: not across)
 
 
@@ -50,7 +43,7 @@ def test_a_lone_peak_on_a_flat_spectrum_is_found():
 @pytest.mark.parametrize("size", [1e-25, 1e25j])
 @pytest.mark.parametrize("shape", [(900, 120), (120, 900)])
 def test_polishing_mends_rough_values(shape, size, out_of_core, monkeypatch):
-    answer = krylov._Search._answer
+    answer = krylov.Search._answer
 
     def rough(search, ritz, verdict):
         assert search.single
@@ -58,7 +51,7 @@ def test_polishing_mends_rough_values(shape, size, out_of_core, monkeypatch):
             search, replace(ritz, values=ritz.values * 1.01), replace(verdict, next=Next.POLISH)
         )
 
-    monkeypatch.setattr(krylov._Search, "_answer", rough)
+    monkeypatch.setattr(krylov.Search, "_answer", rough)
     x = (decaying(*shape) * size).astype(np.result_type(np.float32, size))
     assert_right(PCA(5, solver="krylov").fit(da.from_array(x, (60, 60))), x)
 

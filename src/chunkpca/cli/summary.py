@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from chunkpca.record import Record
+from chunkpca.solvers.table import SOLVERS
 
 
 def of_fit(record: Record) -> dict[str, str]:
@@ -27,7 +28,7 @@ def of_fit(record: Record) -> dict[str, str]:
         if not facts["total_variance"]:
             within = " within its anomaly group" if record.options.anomalies else ""
             lines["variance kept"] = f"none to keep: every feature is constant{within}"
-        if record.solver in ("sketch", "gradient"):
+        if not SOLVERS[record.solver].exact:
             lines["error bound"] = f"{record.model.error.max():.2g}, relative, in each variance"
     return {name: line for name, line in lines.items() if line}
 

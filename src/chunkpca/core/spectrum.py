@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkpca.core.block import EPS, Array, BadValue, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise, left_vectors, right_vectors, svd
-from chunkpca.core.kernels.noise import DOUBLE_NOISE
+from chunkpca.core.kernels.noise import DOUBLE_NOISE, Noise, error_from_rounded_values
 from chunkpca.core.kernels.products import gram, image
 from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.preparation import Recipe
@@ -207,3 +207,29 @@ def _by_svd(factor: Array, wide: bool, goal: Goal) -> tuple[Array, Array, Array]
         count = min(goal.count(squares), len(squares))
         vectors = vectors[:count, np.argsort(order)]
     return squares, vectors, (svd_error(squares) + relative * squares)[:count]
+
+
+def with_noise(
+    spectrum: Spectrum, squares: Array, noise: Noise, moments: Moments, recipe: Recipe, goal: Goal
+) -> tuple[Spectrum, float]:
+    """The spectrum with a scatter matrix's rounding added to its errors, and the worst of those
+    as a multiple of what is allowed. `squares` are all the eigenvalues that were found."""
+    wanted, weights = spectrum.squares, squared(spectrum.vectors)
+    units, sizes = recipe.factor(moments) ** 2, recipe.squares(moments)
+    of_sums, energy = noise.of_sums * units, noise.rounded * units
+    direct = weights @ of_sums
+    # Eigenvalues closer together than the noise push each other apart.
+    reach, rising = direct * np.sqrt(len(units)), squares[::-1]
+    crowd = rising.searchsorted(wanted + reach, "right") - rising.searchsorted(wanted - reach)
+    crowd[wanted - reach <= squares[-1]] += max(goal.rank - len(squares), 0)
+    error = spectrum.error + direct * np.sqrt(np.maximum(crowd, 1))
+    error += error_from_rounded_values(wanted, spectrum.vectors, energy, sizes)
+    if recipe.scale:
+        # The divisors come from the same sums.
+        varies = moments.squares > 0
+        error += wanted * (weights[:, varies] @ (noise.of_sums[varies] / moments.squares[varies]))
+    residual = np.sqrt(direct) * np.sqrt(of_sums.sum())
+    residual += np.sqrt(weights @ energy) * np.sqrt(wanted[0])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        excess = np.maximum(error / (goal.tol * wanted), residual / goal.allowed_residuals(wanted))
+    return Spectrum(wanted, spectrum.vectors, error, angles(error, squares)), float(excess.max())

@@ -14,7 +14,7 @@ from chunkpca.labels.arranging import Arranged, align
 from chunkpca.labels.seen import MOST_KEYS
 from chunkpca.matrix import Matrix
 from chunkpca.options import Options
-from chunkpca.planning.plan import Demand
+from chunkpca.planning.costs import Costed, Demand
 from chunkpca.sources.slicing import part_of
 from chunkpca.tasks.schedule import current_crew
 
@@ -37,7 +37,7 @@ class Batch:
     def n_groups(self) -> int:
         return 1 if self.matrix.groups is None else len(np.unique(self.matrix.groups))
 
-    def demand(self, options: Options, solvers: tuple[str, ...], kept: int = 0) -> Demand:
+    def demand(self, options: Options, solvers: tuple[Costed, ...], kept: int = 0) -> Demand:
         matrix, labels = self.matrix, self.data.labels
         crew = current_crew(here=matrix.in_memory)
         kept += sum(v.nbytes for v in (matrix.weights, matrix.groups) if v is not None)

@@ -27,6 +27,8 @@ from chunkpca.learning.running import running
 from chunkpca.learning.solving import factorised
 from chunkpca.options import Options
 from chunkpca.record import Record
+from chunkpca.solvers.solver import Solver
+from chunkpca.solvers.table import candidates, grower
 
 _ONE_GO = "fit in one go, on a cluster (--scheduler) if need be."
 
@@ -39,8 +41,9 @@ def extend(
     part: tuple[int, int] | None,
 ) -> Record:
     """`record` and one more batch. The factorisation waits until a result is asked for."""
+    solvers = candidates(options)
     if record is None:
-        _check_incremental(options)
+        _check_incremental(options, solvers)
         arranged, order = arrange(data, options.sample_dims), None
         features, kept, before = arranged.features, 0, Seen()
         weights = feature_weights(options.weights, features, data.labels)
@@ -63,7 +66,7 @@ def extend(
     recipe = Recipe(options.center, options.scale, weights)
     own_recipe = recipe if order is None else recipe.take(order)
     new, n_passes = _summarise(batch, options, own_recipe, kept, part)
-    solver, eps = _solver(options), fitting.input_eps(batch.matrix)
+    solver, eps = grower(options).name, fitting.input_eps(batch.matrix)
     if order is not None:
         new, eps = new.take(np.argsort(order)), eps[np.argsort(order)]
     if not new.moments.n_used and part is None:
@@ -83,10 +86,6 @@ def _checked(record: Record) -> Record:
     return record
 
 
-def _solver(options: Options) -> str:
-    return "sketch" if options.solver == "sketch" else "tsqr"
-
-
 def _summarise(
     batch: Batch, options: Options, recipe: Recipe, kept: int, part: tuple[int, int] | None
 ) -> tuple[Triangle | Sketch, int]:
@@ -95,7 +94,7 @@ def _summarise(
     if not n_samples:
         return fitting.empty_summary(batch.matrix, options, recipe), 0
     check_room(kept + min(n_samples, width) + batch.n_groups, width, dtype, options)
-    demand = batch.demand(options, (_solver(options),), kept * width * dtype.itemsize)
+    demand = batch.demand(options, (grower(options),), kept * width * dtype.itemsize)
     # A part's pages outlast its pass, for a job may be killed while it writes its model.
     subfolder = "batch" if part is None else f"part-{part[0]}-of-{part[1]}"
     try:
@@ -113,8 +112,8 @@ def _summarise(
         ) from None
 
 
-def _check_incremental(options: Options) -> None:
-    if options.missing != "drop" or options.solver in ("gram", "krylov", "gradient"):
+def _check_incremental(options: Options, solvers: tuple[Solver, ...]) -> None:
+    if options.missing != "drop" or not any(solver.mergeable for solver in solvers):
         name = "solver" if options.missing == "drop" else "missing"
         way_out = "Leave it out" + ', use solver="sketch"' * (name == "solver")
         raise OptionError(

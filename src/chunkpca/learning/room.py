@@ -13,8 +13,10 @@ from chunkpca.core.summaries.triangle import Triangle
 from chunkpca.errors import BudgetError
 from chunkpca.matrix import Field, Matrix
 from chunkpca.options import Options
-from chunkpca.planning.plan import Demand, plan_fit
+from chunkpca.planning.costs import Demand
+from chunkpca.planning.search import plan_fit
 from chunkpca.solvers.problem import Summary
+from chunkpca.solvers.table import grower
 from chunkpca.tasks.schedule import Crew
 
 _SURELY = 24, 32 << 20
@@ -36,7 +38,7 @@ def check_room(rows: int, width: int, dtype: np.dtype[Any], options: Options) ->
     if not rows or copies * rows * width * dtype.itemsize + spare <= memory:
         return
     stand_in = Matrix((Field.of(np.broadcast_to(np.zeros((), dtype), (rows, width)), [0], [1]),))
-    solver = "sketch" if options.solver == "sketch" else "tsqr"
+    solver = grower(options)
     try:
         plan_fit(stand_in, Demand(replace(options, missing="drop"), memory, Crew(), (solver,)))
     except BudgetError as error:
@@ -45,7 +47,7 @@ def check_room(rows: int, width: int, dtype: np.dtype[Any], options: Options) ->
 
 
 def too_large(error: BudgetError, options: Options) -> BudgetError:
-    if options.solver == "sketch":
+    if not grower(options).exact:
         return error
     return BudgetError(
         f"{error} An exact summary that can be merged is too large here. For an approximate one "

@@ -16,7 +16,7 @@ from chunkpca.digest import digest
 from chunkpca.learning.batch import Batch
 from chunkpca.matrix import with_measured_density
 from chunkpca.options import Options
-from chunkpca.planning.plan import Demand
+from chunkpca.planning.costs import Demand
 from chunkpca.tasks.pausing import deferring_sigterm
 
 

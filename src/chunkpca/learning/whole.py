@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from chunkpca import fitting
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.spectrum import check_size
 from chunkpca.data import Data
@@ -15,8 +14,11 @@ from chunkpca.learning.batch import Batch
 from chunkpca.learning.identity import seen_in
 from chunkpca.learning.running import running
 from chunkpca.options import Options
-from chunkpca.planning.plan import Demand, Plan, plan_fit
+from chunkpca.planning.costs import Demand
+from chunkpca.planning.plan import Plan
+from chunkpca.planning.search import plan_fit
 from chunkpca.record import Record
+from chunkpca.solvers.table import candidates
 
 
 def plan(data: Data, options: Options) -> Plan:
@@ -45,11 +47,11 @@ def fit(data: Data, options: Options, sample_weight: Any) -> Record:
 
 
 def _start(data: Data, options: Options, sample_weight: Any) -> tuple[Batch, Recipe, Demand]:
+    solvers = candidates(options)
     batch = Batch.of(data, arrange(data, options.sample_dims), options, sample_weight)
     n_samples, n_features = batch.matrix.shape
     check_size(
         options.n_components, n_samples + (n_samples == 1 and sample_weight is not None), n_features
     )
     weights = feature_weights(options.weights, batch.arranged.features, data.labels)
-    solvers = fitting.EXACT if options.solver == "auto" else (options.solver,)
     return batch, Recipe(options.center, options.scale, weights), batch.demand(options, solvers)

@@ -1,26 +1,41 @@
-"""What each solver costs in time and memory.
+"""What the planner asks of a solver, and the estimates that several solvers share.
 
 The rates are those of one current core. Only their ratios steer the choice of solver.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
-from chunkpca.core.convergence import SPARE
-from chunkpca.core.kernels.dither import dithered_height
 from chunkpca.core.kernels.products import tile_height
 from chunkpca.core.kernels.sparse import DENSE_FROM
-from chunkpca.core.summaries.sketch import sketch_height
-from chunkpca.core.summaries.triangle import tallest_stack
-from chunkpca.planning.reading import MB, Reading
+from chunkpca.options import Options
+from chunkpca.planning.reading import Reading
+from chunkpca.tasks.schedule import Crew
 from chunkpca.tasks.tiling import Tiling
 
 SINGLE, DOUBLE = 1 / 150e9, 1 / 65e9
-"""Seconds for a floating-point operation in a large product."""
+"""Seconds for a floating-point operation in a large product, such as a tile's Gram matrix."""
 TOUCH = 4e-10
-"""Seconds to centre, add or copy a value."""
+"""Seconds to centre, add or copy a value that comes from memory."""
+SINGLE_FROM = 0.15
+"""Seconds of arithmetic below which single precision gains too little."""
+MERGEABLE_WIDTH = 2048
+"""Up to this many features, a model that can be updated is worth some speed."""
+
+_SPARSE_TOUCHES = 4
+"""A non-zero takes as long to handle as so many dense values."""
+_SPARSE_TERM = 5e-9
+"""Seconds for each term of a product of two sparse matrices."""
+_SPARSE_COPIES = 3
+"""Of a panel's non-zeros, while they are scaled, weighted and converted."""
+_ALL_EIGENPAIRS, _FEW_EIGENPAIRS = 8e-11, 3e-11
+"""Seconds for the eigenvectors of a real matrix, over the cube of its size."""
+_EIGH_MATRICES = 4.2
+"""Copies of a matrix that LAPACK holds while it finds all its eigenvectors."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,7 @@ class Cost:
     seconds: float
     """Of arithmetic in tasks, on one thread."""
     final_seconds: float
-    """Of arithmetic between and after the passes."""
+    """Of arithmetic between and after the passes. It does not depend on the tiling."""
     task_bytes: float
     summary_bytes: float
     """Of each summary on its way to being merged."""
@@ -51,161 +66,115 @@ class Cost:
     """Bytes of each value that stays in memory between passes."""
 
 
-def _eigh(size: int, count: int, wide: int) -> tuple[float, float]:
-    partial = size > 256 and count < size / 6
-    seconds = size**3 * (3e-11 if partial else 8e-11) * (wide / 8) ** 2
-    return seconds, wide * size * (size + 3 * count if partial else 4.2 * size)
+@dataclass(frozen=True)
+class Demand:
+    """A job, apart from its matrix."""
+
+    options: Options
+    memory: int
+    crew: Crew
+    solvers: tuple[Costed, ...]
+    n_groups: int = 1
+    other_bytes: int = 0
+    """Labels, weights and earlier summaries."""
+    at_least: int = 1
+    """Components that a share of variance is known to need."""
+    single: bool = True
+    """False once single precision has fallen short."""
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the count of components depends on their variances."""
+        return isinstance(self.options.n_components, float) and self.options.n_components < 1
+
+    @property
+    def allows_single(self) -> bool:
+        return self.single and self.options.tol >= 1e-6
+
+    def components(self, reading: Reading) -> int:
+        """The most that the job can want."""
+        asked, most = self.options.n_components, min(reading.lines, reading.width)
+        return min(asked, most) if isinstance(asked, int) else most
 
 
-def _product(r: Reading, single: bool) -> float:
-    """Seconds for the Gram matrix of all the lines."""
-    if r.density is not None and r.density < DENSE_FROM:
-        return r.lines * (r.width * r.density) ** 2 * 5e-9
-    return r.lines * r.width**2 * (SINGLE if single else DOUBLE) * (r.wide / 8) ** 2
+class Costed(ABC):
+    """A solver as the planner sees it: the ways in which it can run, and what each costs."""
+
+    name: ClassVar[str]
+    iterative: ClassVar[bool] = False
+    """Whether it goes on until it converges, so that its passes are only a usual count."""
+
+    @abstractmethod
+    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+        """The least lines that dwarf the work on a panel's summary, and any other length to try."""
+
+    @abstractmethod
+    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost: ...
+
+    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+        """Every setting that is worth planning."""
+        yield Setting(demand.components(reading))
+
+    def directions(self, options: Options) -> tuple[bool, ...]:
+        """The values of `Reading.across` that it can work with."""
+        return (False,)
+
+    def is_outdone(self, shape: tuple[int, int], rivals: Collection[str]) -> bool:
+        """Whether one of `rivals` is sure to be the better choice for this shape."""
+        return False
+
+    def handicapped(self, seconds: float, shape: tuple[int, int]) -> float:
+        """A plan's seconds as they count in the choice among solvers."""
+        return seconds
+
+    def fallback_cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost | None:
+        """The cost of a solver that may take over, if the forecast should cover it too."""
+        return None
+
+    def sweeps_saved(self, across: bool, at_hand: bool) -> int:
+        """Of `Cost.sweeps`, once it is known whether all the data stay in memory."""
+        return 0
 
 
-def _touches(r: Reading) -> float:
-    """Seconds to look at each stored value once."""
-    return r.lines * r.width * TOUCH * (1 if r.density is None else 4 * r.density)
+def eigh_cost(size: int, count: int, wide: int) -> tuple[float, float]:
+    """The seconds and bytes for `count` eigenpairs of a matrix with values of `wide` bytes."""
+    few = size > 256 and count < size / 6
+    seconds = size**3 * (_FEW_EIGENPAIRS if few else _ALL_EIGENPAIRS) * (wide / 8) ** 2
+    return seconds, wide * size * (size + 3 * count if few else _EIGH_MATRICES * size)
 
 
-def _tile(r: Reading, t: Tiling) -> float:
-    return min(t.length, tile_height(r.width)) * r.width * r.wide
+def gram_seconds(reading: Reading, single: bool) -> float:
+    """For the Gram matrix of all the lines."""
+    lines, width, density = reading.lines, reading.width, reading.density
+    if density is not None and density < DENSE_FROM:
+        return lines * (width * density) ** 2 * _SPARSE_TERM
+    return lines * width**2 * (SINGLE if single else DOUBLE) * (reading.wide / 8) ** 2
 
 
-def _sparse_copy(r: Reading, t: Tiling) -> float:
-    return 0 if r.density is None else 3 * t.length * r.width * r.cell
+def gram_gains_from_single(reading: Reading, demand: Demand) -> bool:
+    """Whether the Gram matrix of all the lines is worth trying in single precision."""
+    slow = reading.lines * reading.width * (reading.width * DOUBLE + TOUCH) > SINGLE_FROM
+    # The last variance of all is seldom within reach.
+    some = demand.is_share or demand.components(reading) < min(reading.lines, reading.width)
+    return demand.allows_single and slow and some
 
 
-def covariance(r: Reading, t: Tiling, s: Setting) -> Cost:
-    square = r.width**2 * r.wide
-    seconds, room = _eigh(r.width, s.components, r.wide)
-    merging = 4 * TOUCH * r.width**2 * (r.lines / t.length + r.lines / tile_height(r.width))
-    task = _tile(r, t) + 2 * square
-    if s.single:  # A tile that is redone is held in both precisions, with half its columns again.
-        task = 2 * min(t.length, dithered_height(r.width)) * r.width * r.wide + 3 * square
-    return Cost(
-        sweeps=1,
-        seconds=_product(r, s.single) + _touches(r) + merging,
-        final_seconds=seconds,
-        task_bytes=task + _sparse_copy(r, t),
-        summary_bytes=square,
-        kept_bytes=0,
-        final_bytes=2 * square + room,
-    )
+def gram_panel_lines(reading: Reading) -> list[int]:
+    """Enough lines to dwarf the merging of their Gram matrix."""
+    return [min(10 * reading.width, 8192)]
 
 
-def tsqr(r: Reading, t: Tiling, s: Setting) -> Cost:
-    line, rank = r.width * r.wide, min(r.lines, r.width)
-    waits = t.length <= tallest_stack(r.width)
-    stack = min(r.lines + r.lines / t.length, tallest_stack(r.width) + (t.length if waits else 1))
-    factorises = r.lines > r.width
-    return Cost(
-        sweeps=1,
-        seconds=3 * r.lines * r.width * rank * DOUBLE * factorises + 5 * r.lines * r.width * TOUCH,
-        final_seconds=rank**2 * r.width * DOUBLE + _eigh(rank, s.components, r.wide)[0],
-        task_bytes=(0 if waits else 2 * _tile(r, t) + 4 * rank * line) + _sparse_copy(r, t),
-        summary_bytes=line * (t.length if waits else r.width),
-        kept_bytes=stack * line * (2.5 if factorises else 1),
-        final_bytes=max(3 * rank * line + 6 * rank**2 * r.wide, 3 * stack * line * factorises),
-    )
+def touch_seconds(reading: Reading) -> float:
+    """To look at each stored value once."""
+    share = 1 if reading.density is None else _SPARSE_TOUCHES * reading.density
+    return reading.lines * reading.width * TOUCH * share
 
 
-def sketch(r: Reading, t: Tiling, s: Setting) -> Cost:
-    height = sketch_height(s.components)
-    factor = min(height, r.lines + 1) * r.width * r.wide
-    tile = min(3 * height, t.length) * r.width * r.wide
-    small = 6 * (4 * height) ** 2 * r.wide
-    return Cost(
-        sweeps=1,
-        seconds=r.lines * r.width * (8 * height * DOUBLE + 5 * TOUCH),
-        final_seconds=0,
-        task_bytes=3 * tile + 4 * factor + small + _sparse_copy(r, t),
-        summary_bytes=2 * factor,
-        kept_bytes=4 * factor,
-        final_bytes=7 * factor + small,
-    )
+def tile_bytes(reading: Reading, tiling: Tiling) -> float:
+    return min(tiling.length, tile_height(reading.width)) * reading.width * reading.wide
 
 
-def gram(r: Reading, t: Tiling, s: Setting) -> Cost:
-    square, count = r.width**2 * r.wide, min(s.components + SPARE, r.width)
-    seconds, room = _eigh(r.width, count, r.wide)
-    lifted = count * r.lines * r.wide
-    lifting = 2 * r.lines * r.width * count * DOUBLE * (1 if r.density is None else 8 * r.density)
-    merging = 3 * TOUCH * r.width**2 * r.lines / min(t.length, tile_height(r.width))
-    dense = r.density is None
-    strip = t.length * r.width * r.wide if dense else _sparse_copy(r, t) + _tile(r, t)
-    return Cost(
-        sweeps=2,
-        seconds=_product(r, s.single) + 6 * _touches(r) + lifting + merging,
-        final_seconds=seconds + 5 * r.lines * count**2 * DOUBLE,
-        task_bytes=1.1 * strip + 1.5 * square,
-        summary_bytes=square,
-        kept_bytes=lifted,
-        final_bytes=max(square + room, 4.5 * lifted + 6 * count**2 * r.wide),
-        held_cell=0 if r.in_memory else r.cell,
-    )
-
-
-def krylov(r: Reading, t: Tiling, s: Setting) -> Cost:
-    steps = krylov_steps(s)
-    narrow = r.wide // 2 if s.single else r.wide
-    if r.density is None:
-        # Even a narrow product must bring every value from memory, and pack it.
-        step = r.lines * r.width * (s.width + 28) * 4.4e-12 * narrow
-        cell = float(narrow)
-    else:
-        step = r.lines * r.width * r.density * (s.width + 6) * 6e-11 * narrow
-        cell = max(r.density * (narrow + 4), r.cell)
-    block, basis = s.width * r.width * r.wide, s.capacity * r.width * r.wide
-    merging = 1.5 * TOUCH * s.width * r.width * r.lines / t.length
-    seconds, room = _eigh(s.capacity, s.capacity, r.wide)
-    in_place = r.density is None and not (r.in_memory or r.lazy) and r.cell == narrow
-    lifted = r.across * s.components * r.lines * r.wide
-    return Cost(
-        sweeps=1 + steps + r.across,
-        seconds=(steps + r.across / 2) * (step * r.wide / 8 + merging) + 4 * _touches(r),
-        final_seconds=steps
-        * (r.width * s.width * (6 * s.capacity * DOUBLE + 30 * TOUCH) + seconds / 3)
-        + r.across * 5 * r.lines * s.components**2 * DOUBLE,
-        task_bytes=t.length * (r.width * cell * (not in_place) + 2 * s.width * narrow)
-        + _sparse_copy(r, t)
-        + block / 2,
-        summary_bytes=block * narrow / r.wide,
-        kept_bytes=basis + 3.5 * block + room + lifted,
-        final_bytes=basis + 3 * lifted,
-        held_cell=cell if r.in_memory else max(cell, r.cell),
-    )
-
-
-def krylov_steps(s: Setting) -> int:
-    """On a spectrum that falls as real ones do. A flat one takes more."""
-    followed = s.components + SPARE
-    steps = round(4 + 2.1 * followed / s.width)
-    # Each restart loses a little, and a basis with little room beside the kept vectors has many.
-    restarts = s.capacity < min(steps * s.width, 3 * followed + 4 * s.width)
-    cramped = s.capacity < max(followed + 4 * s.width, 3 * followed)
-    return round(steps * 1.3) + 1 if cramped else steps + restarts
-
-
-def gradient(r: Reading, t: Tiling, s: Setting) -> Cost:
-    block = s.width * r.width * r.wide
-    return Cost(
-        sweeps=21,
-        seconds=80 * r.lines * r.width * s.width * DOUBLE,
-        final_seconds=0,
-        task_bytes=2 * t.length * r.width * r.wide + 5 * block + MB,
-        summary_bytes=block,
-        kept_bytes=5 * block,
-        final_bytes=5 * block,
-    )
-
-
-COSTS: dict[str, Callable[[Reading, Tiling, Setting], Cost]] = {
-    "covariance": covariance,
-    "tsqr": tsqr,
-    "gram": gram,
-    "krylov": krylov,
-    "sketch": sketch,
-    "gradient": gradient,
-}
+def sparse_copy_bytes(reading: Reading, tiling: Tiling) -> float:
+    if reading.density is None:
+        return 0
+    return _SPARSE_COPIES * tiling.length * reading.width * reading.cell

@@ -86,6 +86,11 @@ class Reading:
         )
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """Samples and features."""
+        return (self.width, self.lines) if self.across else (self.lines, self.width)
+
+    @property
     def panel_lines(self) -> int:
         return int(PANEL_BYTES / (self.width * self.cell))
 

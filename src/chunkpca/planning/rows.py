@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from chunkpca.core.block import CACHED
 from chunkpca.matrix import Matrix
-from chunkpca.planning.plan import BASE, THREAD, refusal
+from chunkpca.planning.memory import BASE, THREAD
+from chunkpca.planning.plan import refusal
 from chunkpca.planning.reading import MB, Reading
 from chunkpca.tasks.schedule import Crew
 from chunkpca.tasks.tiling import Tiling

@@ -17,6 +17,7 @@ from chunkpca.errors import ChunkPCAError
 from chunkpca.estimator import PCA
 from chunkpca.plots import canvas
 from chunkpca.record import Record
+from chunkpca.solvers.table import SOLVERS
 
 QUICK = 1024
 """Up to this many features, factorising a summary again takes no time to speak of."""
@@ -67,7 +68,7 @@ def _in_percent(share: float, _: Any) -> str:
 
 def _beyond(record: Record, kept: int) -> Array:
     summary = record.summary
-    if summary is not None and record.solver != "sketch" and record.features.size <= QUICK:
+    if summary is not None and SOLVERS[record.solver].exact and record.features.size <= QUICK:
         most = min(summary.moments.n_used, int(summary.moments.present.sum()))
         count = min(kept + max(kept // 2, 8), most)
         # A picture needs few digits, and can do without modes that the summary cannot resolve.

@@ -6,40 +6,126 @@ Squaring costs small variances their digits, so each one's error is estimated af
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from chunkpca.core.block import Array, squared
+from chunkpca.core.block import squared
+from chunkpca.core.kernels.dither import dithered_height
 from chunkpca.core.kernels.eigen import eigh, eigh_noise, graded_eigh
-from chunkpca.core.kernels.noise import Noise, error_from_rounded_values
-from chunkpca.core.kernels.products import gram
-from chunkpca.core.preparation import Recipe
-from chunkpca.core.spectrum import Goal, Spectrum, angles, svd_error
-from chunkpca.core.summaries.moments import Moments
+from chunkpca.core.kernels.products import gram, tile_height
+from chunkpca.core.spectrum import Goal, Spectrum, angles, svd_error, with_noise
 from chunkpca.core.summaries.scatter import Scatter
 from chunkpca.errors import ChunkPCAError
-from chunkpca.planning.plan import Plan, needs_windows
+from chunkpca.options import Options
+from chunkpca.planning.costs import (
+    TOUCH,
+    Cost,
+    Demand,
+    Setting,
+    eigh_cost,
+    gram_gains_from_single,
+    gram_panel_lines,
+    gram_seconds,
+    sparse_copy_bytes,
+    tile_bytes,
+    touch_seconds,
+)
+from chunkpca.planning.plan import Plan
+from chunkpca.planning.reading import Reading
 from chunkpca.solvers.problem import FellShort, Problem, Solution
+from chunkpca.solvers.solver import Solver
+from chunkpca.solvers.tsqr import Tsqr
 from chunkpca.tasks.passes import Passes
+from chunkpca.tasks.tiling import Tiling
 
 PILOT_SHARE = 0.02
 """Of the whole cost, the most that an early look may take."""
+SINGLE_FROM_TILES = 12
+"""With fewer tiles, too little of single precision's rounding averages out."""
+SINGLE_FROM_WIDTH, SINGLE_FROM_WIDTH_BY_WINDOW = 10, 40
+"""With fewer features, dithering a tile takes longer than single precision saves."""
+WHOLE_TILES_FROM = 256
+"""Tiles from which the looser bound, by whole tiles, leaves most of 1e-6 unused."""
+WINDOWS_FROM = 256
+"""Features from which the product dwarfs a look at each window of its tiles."""
+_WIDEST_FALLBACK = 512
+"""Up to this many features, the forecast covers `tsqr` too, in case it must take over."""
 
 
-def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    by_window = needs_windows(*plan.shape, plan.setting.components)
-    step = partial(Scatter.of_block, in_single=plan.setting.single, by_window=by_window)
-    cheap = plan.final_seconds < PILOT_SHARE * plan.seconds
-    pilot = partial(_pilot, problem, plan) if cheap else None
-    scatter = passes.fold("Covariance", step, Scatter.merge, pilot=pilot)
-    goal = problem.goal(scatter.moments)
-    if goal.rank == 0:
-        return Solution.without_variance(scatter.moments, goal, scatter)
-    spectrum, excess = _spectrum(scatter, goal, problem)
-    _judge(excess, spectrum, plan)
-    return Solution(scatter.moments, goal, spectrum, scatter)
+class Covariance(Solver):
+    name, mergeable = "covariance", True
+
+    def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
+        by_window = _needs_windows(*plan.shape, plan.setting.components)
+        step = partial(Scatter.of_block, in_single=plan.setting.single, by_window=by_window)
+        cheap = plan.final_seconds < PILOT_SHARE * plan.seconds
+        pilot = partial(_pilot, problem, plan) if cheap else None
+        scatter = passes.fold("Covariance", step, Scatter.merge, pilot=pilot)
+        goal = problem.goal(scatter.moments)
+        if goal.rank == 0:
+            return Solution.without_variance(scatter.moments, goal, scatter)
+        spectrum, excess = _spectrum(scatter, goal, problem)
+        _judge(excess, spectrum, plan)
+        return Solution(scatter.moments, goal, spectrum, scatter)
+
+    def is_outdone(self, shape: tuple[int, int], rivals: Collection[str]) -> bool:
+        return shape[0] <= shape[1] and "tsqr" in rivals
+
+    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+        (n_samples, width), count = reading.shape, demand.components(reading)
+        by_window = _needs_windows(n_samples, width, count)
+        wide = width >= (SINGLE_FROM_WIDTH_BY_WINDOW if by_window else SINGLE_FROM_WIDTH)
+        tall = n_samples >= SINGLE_FROM_TILES * tile_height(width)
+        yield Setting(count, wide and tall and gram_gains_from_single(reading, demand))
+
+    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+        return gram_panel_lines(reading)
+
+    def fallback_cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost | None:
+        return Tsqr().cost(reading, tiling, setting) if reading.width <= _WIDEST_FALLBACK else None
+
+    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+        square = reading.width**2 * reading.wide
+        seconds, room = eigh_cost(reading.width, setting.components, reading.wide)
+        merging = (
+            4
+            * TOUCH
+            * reading.width**2
+            * (reading.lines / tiling.length + reading.lines / tile_height(reading.width))
+        )
+        task = tile_bytes(reading, tiling) + 2 * square
+        if (
+            setting.single
+        ):  # A tile that is redone is held in both precisions, with half its columns again.
+            task = (
+                2
+                * min(tiling.length, dithered_height(reading.width))
+                * reading.width
+                * reading.wide
+                + 3 * square
+            )
+        return Cost(
+            sweeps=1,
+            seconds=gram_seconds(reading, setting.single) + touch_seconds(reading) + merging,
+            final_seconds=seconds,
+            task_bytes=task + sparse_copy_bytes(reading, tiling),
+            summary_bytes=square,
+            kept_bytes=0,
+            final_bytes=2 * square + room,
+        )
+
+
+def _needs_windows(n_samples: int, n_features: int, components: int) -> bool:
+    """Whether single precision takes the tighter, slower bound on its rounding.
+
+    The later a component, the smaller its variance beside that rounding, and the fewer
+    the tiles, the less of it averages out.
+    """
+    few = n_samples < WHOLE_TILES_FROM * dithered_height(n_features)
+    return few or n_features >= WINDOWS_FROM or components > n_features / 4
 
 
 def _pilot(problem: Problem, plan: Plan, scatter: Scatter) -> None:
@@ -90,29 +176,3 @@ def _spectrum(scatter: Scatter, goal: Goal, problem: Problem) -> tuple[Spectrum,
     return with_noise(
         bare.spread_over(live), squares, scatter.noise, scatter.moments, problem.recipe, goal
     )
-
-
-def with_noise(
-    spectrum: Spectrum, squares: Array, noise: Noise, moments: Moments, recipe: Recipe, goal: Goal
-) -> tuple[Spectrum, float]:
-    """The spectrum with a scatter matrix's rounding added to its errors, and the worst of those
-    as a multiple of what is allowed. `squares` are all the eigenvalues that were found."""
-    wanted, weights = spectrum.squares, squared(spectrum.vectors)
-    units, sizes = recipe.factor(moments) ** 2, recipe.squares(moments)
-    of_sums, energy = noise.of_sums * units, noise.rounded * units
-    direct = weights @ of_sums
-    # Eigenvalues closer together than the noise push each other apart.
-    reach, rising = direct * np.sqrt(len(units)), squares[::-1]
-    crowd = rising.searchsorted(wanted + reach, "right") - rising.searchsorted(wanted - reach)
-    crowd[wanted - reach <= squares[-1]] += max(goal.rank - len(squares), 0)
-    error = spectrum.error + direct * np.sqrt(np.maximum(crowd, 1))
-    error += error_from_rounded_values(wanted, spectrum.vectors, energy, sizes)
-    if recipe.scale:
-        # The divisors come from the same sums.
-        varies = moments.squares > 0
-        error += wanted * (weights[:, varies] @ (noise.of_sums[varies] / moments.squares[varies]))
-    residual = np.sqrt(direct) * np.sqrt(of_sums.sum())
-    residual += np.sqrt(weights @ energy) * np.sqrt(wanted[0])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        excess = np.maximum(error / (goal.tol * wanted), residual / goal.allowed_residuals(wanted))
-    return Spectrum(wanted, spectrum.vectors, error, angles(error, squares)), float(excess.max())

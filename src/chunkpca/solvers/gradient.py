@@ -6,6 +6,7 @@ orthonormal again. After each epoch one more pass measures the loss and the resi
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from operator import add
 
@@ -15,9 +16,19 @@ from chunkpca.core.block import CACHED, Array, Block, double, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise
 from chunkpca.core.kernels.products import image, tiles_of
 from chunkpca.core.spectrum import Spectrum
+from chunkpca.options import Options
+from chunkpca.planning.costs import (
+    DOUBLE,
+    Cost,
+    Demand,
+    Setting,
+)
 from chunkpca.planning.plan import Plan
+from chunkpca.planning.reading import MB, Reading
 from chunkpca.solvers.problem import Problem, Solution, survey
+from chunkpca.solvers.solver import Solver
 from chunkpca.tasks.passes import Passes
+from chunkpca.tasks.tiling import Tiling
 
 ENOUGH = 1e-2
 """A relative residual this small puts a true variance within as much of the one found."""
@@ -27,39 +38,63 @@ HEAD_START = 0.05
 """Epochs of variance that a vector has met before its first step, so that no row sweeps it away."""
 
 
-def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    options, moments = problem.options, survey(passes)
-    goal = problem.goal(moments)
-    if goal.rank == 0:
-        return Solution.without_variance(moments, goal, None)
-    prepare, count = problem.preparation(moments), goal.count(np.zeros(0))
-    shape = min(plan.setting.width, goal.rank), plan.shape[1]
-    # Each feature starts in proportion to its size, or the start would dwarf a small one's loading.
-    sizes = np.sqrt(problem.recipe.squares(moments) / goal.total)
-    start = np.random.default_rng(options.random_state).standard_normal(shape) * sizes
-    vectors, losses = _straight(start.astype(double(problem.raw))), []
+class Gradient(Solver):
+    name, exact, iterative, stochastic = "gradient", False, True, True
 
-    for epoch in range(options.max_iter + 1):
-        images = passes.fold(f"Loss {epoch}", partial(_image, vectors), add, prepare)
-        # As shares of the total, whose squares can neither overflow nor vanish.
-        images = images / goal.total
-        shares, turn = eigh(images @ vectors.conj().T)
-        vectors, images = turn @ vectors, turn @ images
-        residuals = np.linalg.norm(images - shares[:, None] * vectors, axis=1)[:count]
-        losses.append(max(1 - shares[:count].sum(), 0) * goal.total / (moments.weight - 1))
-        noise = 4 * eigh_noise(shape[1]) * shares[0]
-        if epoch == options.max_iter or (residuals <= ENOUGH * shares[:count] + noise).all():
-            break
-        met = np.maximum(shares, noise)
-        if options.batch_size is None:
-            vectors = _step(vectors, images, met / RATE)
-        else:
-            state = vectors, met * goal.total * (epoch + HEAD_START)
-            descend = partial(_descend, options.batch_size)
-            vectors, _ = passes.scan(f"Epoch {epoch + 1}", descend, state, prepare)
-    squares = np.where(shares > noise, shares, 0)[:count] * goal.total
-    spectrum = Spectrum(squares, vectors[:count], (residuals + noise) * goal.total, np.zeros(count))
-    return Solution(moments, goal, spectrum, history=np.array(losses))
+    def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
+        options, moments = problem.options, survey(passes)
+        goal = problem.goal(moments)
+        if goal.rank == 0:
+            return Solution.without_variance(moments, goal, None)
+        prepare, count = problem.preparation(moments), goal.count(np.zeros(0))
+        shape = min(plan.setting.width, goal.rank), plan.shape[1]
+        # In proportion to each feature, or the start would dwarf the loading of a small one.
+        sizes = np.sqrt(problem.recipe.squares(moments) / goal.total)
+        start = np.random.default_rng(options.random_state).standard_normal(shape) * sizes
+        vectors, losses = _straight(start.astype(double(problem.raw))), []
+
+        for epoch in range(options.max_iter + 1):
+            images = passes.fold(f"Loss {epoch}", partial(_image, vectors), add, prepare)
+            # As shares of the total, whose squares can neither overflow nor vanish.
+            images = images / goal.total
+            shares, turn = eigh(images @ vectors.conj().T)
+            vectors, images = turn @ vectors, turn @ images
+            residuals = np.linalg.norm(images - shares[:, None] * vectors, axis=1)[:count]
+            losses.append(max(1 - shares[:count].sum(), 0) * goal.total / (moments.weight - 1))
+            noise = 4 * eigh_noise(shape[1]) * shares[0]
+            if epoch == options.max_iter or (residuals <= ENOUGH * shares[:count] + noise).all():
+                break
+            met = np.maximum(shares, noise)
+            if options.batch_size is None:
+                vectors = _step(vectors, images, met / RATE)
+            else:
+                state = vectors, met * goal.total * (epoch + HEAD_START)
+                descend = partial(_descend, options.batch_size)
+                vectors, _ = passes.scan(f"Epoch {epoch + 1}", descend, state, prepare)
+        squares = np.where(shares > noise, shares, 0)[:count] * goal.total
+        spectrum = Spectrum(
+            squares, vectors[:count], (residuals + noise) * goal.total, np.zeros(count)
+        )
+        return Solution(moments, goal, spectrum, history=np.array(losses))
+
+    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+        count = demand.components(reading)
+        yield Setting(count, width=min(count + 2, reading.width))
+
+    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+        return [max(24 * setting.components, options.batch_size or 1)]
+
+    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+        block = setting.width * reading.width * reading.wide
+        return Cost(
+            sweeps=21,
+            seconds=80 * reading.lines * reading.width * setting.width * DOUBLE,
+            final_seconds=0,
+            task_bytes=2 * tiling.length * reading.width * reading.wide + 5 * block + MB,
+            summary_bytes=block,
+            kept_bytes=5 * block,
+            final_bytes=5 * block,
+        )
 
 
 def _image(vectors: Array, block: Block) -> Array:

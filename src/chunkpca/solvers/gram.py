@@ -7,7 +7,7 @@ second read turns the leading eigenvectors into components, and measures how wro
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,24 @@ from chunkpca.core.kernels.qr import householder, triangle_of
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.spectrum import Goal, angles, spectrum_of_factor
 from chunkpca.core.summaries.moments import Moments, Strips
+from chunkpca.options import Options
+from chunkpca.planning.costs import (
+    DOUBLE,
+    MERGEABLE_WIDTH,
+    TOUCH,
+    Cost,
+    Demand,
+    Setting,
+    eigh_cost,
+    gram_gains_from_single,
+    gram_panel_lines,
+    gram_seconds,
+    sparse_copy_bytes,
+    tile_bytes,
+    touch_seconds,
+)
 from chunkpca.planning.plan import Plan
+from chunkpca.planning.reading import Reading
 from chunkpca.solvers.problem import (
     FellShort,
     Parts,
@@ -33,8 +50,12 @@ from chunkpca.solvers.problem import (
     lift,
     side_by_side,
 )
+from chunkpca.solvers.solver import Solver
 from chunkpca.tasks.passes import Passes
+from chunkpca.tasks.tiling import Tiling
 
+_FOR_A_SUMMARY = 0.1
+"""Seconds by which it must beat a solver whose model can be updated."""
 _PROBES, _MARGIN = 8, 3
 """So many random sums fall short of the true length by this factor once in a thousand fits,
 and then only if all the error lies in one direction."""
@@ -66,25 +87,86 @@ class Pairs:
         return Pairs(strips, self.matrix + other.matrix)
 
 
-def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    for narrow in (True, False) if plan.setting.single else (False,):
-        dtype = (single if narrow else double)(problem.raw)
-        pairs = passes.fold(
-            "Gram matrix", partial(Pairs.of_block, problem.recipe, dtype), Pairs.merge
+class Gram(Solver):
+    name = "gram"
+
+    def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
+        for narrow in (True, False) if plan.setting.single else (False,):
+            dtype = (single if narrow else double)(problem.raw)
+            pairs = passes.fold(
+                "Gram matrix", partial(Pairs.of_block, problem.recipe, dtype), Pairs.merge
+            )
+            moments = pairs.strips.moments(plan.shape[1])
+            goal = problem.goal(moments)
+            if goal.rank == 0 or pairs.matrix is None:
+                return Solution.without_variance(moments, goal, None)
+            squares, left = eigh(pairs.matrix, goal.fixed and goal.fixed + SPARE + 1)
+            del pairs
+            count = min(goal.count(squares), len(squares))
+            check_room(count, plan)
+            if squares[count - 1] > 50 * np.finfo(dtype).eps * squares[0]:
+                left = left[: min(count + SPARE, goal.rank)].conj()
+                if solution := _checked(passes, problem, moments, goal, squares, left):
+                    return solution
+        return _by_triangle(passes, plan, problem, moments, goal)
+
+    def directions(self, options: Options) -> tuple[bool, ...]:
+        return (True,)
+
+    def handicapped(self, seconds: float, shape: tuple[int, int]) -> float:
+        """It leaves no summary to merge."""
+        return seconds + (_FOR_A_SUMMARY if shape[1] <= MERGEABLE_WIDTH else 0)
+
+    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+        count, in_single = demand.components(reading), gram_gains_from_single(reading, demand)
+        yield Setting(count, in_single)
+        while demand.is_share and (count := count // 2) >= demand.at_least:
+            yield Setting(count, in_single)
+
+    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+        return gram_panel_lines(reading)
+
+    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+        square, count = (
+            reading.width**2 * reading.wide,
+            min(setting.components + SPARE, reading.width),
         )
-        moments = pairs.strips.moments(plan.shape[1])
-        goal = problem.goal(moments)
-        if goal.rank == 0 or pairs.matrix is None:
-            return Solution.without_variance(moments, goal, None)
-        squares, left = eigh(pairs.matrix, goal.fixed and goal.fixed + SPARE + 1)
-        del pairs
-        count = min(goal.count(squares), len(squares))
-        check_room(count, plan)
-        if squares[count - 1] > 50 * np.finfo(dtype).eps * squares[0]:
-            left = left[: min(count + SPARE, goal.rank)].conj()
-            if solution := _checked(passes, problem, moments, goal, squares, left):
-                return solution
-    return _by_triangle(passes, plan, problem, moments, goal)
+        seconds, room = eigh_cost(reading.width, count, reading.wide)
+        lifted = count * reading.lines * reading.wide
+        lifting = (
+            2
+            * reading.lines
+            * reading.width
+            * count
+            * DOUBLE
+            * (1 if reading.density is None else 8 * reading.density)
+        )
+        merging = (
+            3
+            * TOUCH
+            * reading.width**2
+            * reading.lines
+            / min(tiling.length, tile_height(reading.width))
+        )
+        dense = reading.density is None
+        strip = (
+            tiling.length * reading.width * reading.wide
+            if dense
+            else sparse_copy_bytes(reading, tiling) + tile_bytes(reading, tiling)
+        )
+        return Cost(
+            sweeps=2,
+            seconds=gram_seconds(reading, setting.single)
+            + 6 * touch_seconds(reading)
+            + lifting
+            + merging,
+            final_seconds=seconds + 5 * reading.lines * count**2 * DOUBLE,
+            task_bytes=1.1 * strip + 1.5 * square,
+            summary_bytes=square,
+            kept_bytes=lifted,
+            final_bytes=max(square + room, 4.5 * lifted + 6 * count**2 * reading.wide),
+            held_cell=0 if reading.in_memory else reading.cell,
+        )
 
 
 def _checked(

@@ -9,14 +9,46 @@ import numpy as np
 
 from chunkpca.core.block import EPS, squared
 from chunkpca.core.summaries.sketch import Sketch, sketch_height
+from chunkpca.options import Options
+from chunkpca.planning.costs import (
+    DOUBLE,
+    TOUCH,
+    Cost,
+    Setting,
+    sparse_copy_bytes,
+)
 from chunkpca.planning.plan import Plan
+from chunkpca.planning.reading import Reading
 from chunkpca.solvers.problem import Problem, Solution
+from chunkpca.solvers.solver import Solver
 from chunkpca.solvers.tsqr import spectrum_of_rows
 from chunkpca.tasks.passes import Passes
+from chunkpca.tasks.tiling import Tiling
 
 
-def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    return finish(summarise(passes, problem), problem)
+class Sketching(Solver):
+    name, exact, mergeable = "sketch", False, True
+
+    def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
+        return finish(summarise(passes, problem), problem)
+
+    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+        return [24 * setting.components]
+
+    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+        height = sketch_height(setting.components)
+        factor = min(height, reading.lines + 1) * reading.width * reading.wide
+        tile = min(3 * height, tiling.length) * reading.width * reading.wide
+        small = 6 * (4 * height) ** 2 * reading.wide
+        return Cost(
+            sweeps=1,
+            seconds=reading.lines * reading.width * (8 * height * DOUBLE + 5 * TOUCH),
+            final_seconds=0,
+            task_bytes=3 * tile + 4 * factor + small + sparse_copy_bytes(reading, tiling),
+            summary_bytes=2 * factor,
+            kept_bytes=4 * factor,
+            final_bytes=7 * factor + small,
+        )
 
 
 def summarise(passes: Passes, problem: Problem) -> Sketch:

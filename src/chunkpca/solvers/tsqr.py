@@ -2,24 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from chunkpca.core.block import Array
-from chunkpca.core.spectrum import Goal, Spectrum, spectrum_of_factor
+from chunkpca.core.spectrum import Goal, Spectrum, spectrum_of_factor, with_noise
 from chunkpca.core.summaries.moments import Moments
-from chunkpca.core.summaries.triangle import Triangle
+from chunkpca.core.summaries.triangle import Triangle, tallest_stack
 from chunkpca.errors import AccuracyError
+from chunkpca.options import Options
+from chunkpca.planning.costs import (
+    DOUBLE,
+    MERGEABLE_WIDTH,
+    TOUCH,
+    Cost,
+    Setting,
+    eigh_cost,
+    sparse_copy_bytes,
+    tile_bytes,
+)
 from chunkpca.planning.plan import Plan
-from chunkpca.solvers.covariance import with_noise
+from chunkpca.planning.reading import Reading
 from chunkpca.solvers.problem import Problem, Solution
+from chunkpca.solvers.solver import Solver
 from chunkpca.tasks.passes import Passes
+from chunkpca.tasks.tiling import Tiling
 
 
-def solve(passes: Passes, plan: Plan, problem: Problem) -> Solution:
-    return finish(summarise(passes, problem), problem)
+class Tsqr(Solver):
+    name, mergeable = "tsqr", True
+
+    def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
+        return finish(summarise(passes, problem), problem)
+
+    def is_outdone(self, shape: tuple[int, int], rivals: Collection[str]) -> bool:
+        """It is the cheaper twin of `covariance` on wide data, until a summary stops mattering."""
+        too_wide = shape[1] > MERGEABLE_WIDTH and "gram" in rivals
+        return "covariance" in rivals and (shape[0] > shape[1] or too_wide)
+
+    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+        return [16 * reading.width if reading.lines > reading.width else 1]
+
+    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+        line, rank = reading.width * reading.wide, min(reading.lines, reading.width)
+        waits = tiling.length <= tallest_stack(reading.width)
+        stack = min(
+            reading.lines + reading.lines / tiling.length,
+            tallest_stack(reading.width) + (tiling.length if waits else 1),
+        )
+        factorises = reading.lines > reading.width
+        return Cost(
+            sweeps=1,
+            seconds=3 * reading.lines * reading.width * rank * DOUBLE * factorises
+            + 5 * reading.lines * reading.width * TOUCH,
+            final_seconds=rank**2 * reading.width * DOUBLE
+            + eigh_cost(rank, setting.components, reading.wide)[0],
+            task_bytes=(0 if waits else 2 * tile_bytes(reading, tiling) + 4 * rank * line)
+            + sparse_copy_bytes(reading, tiling),
+            summary_bytes=line * (tiling.length if waits else reading.width),
+            kept_bytes=stack * line * (2.5 if factorises else 1),
+            final_bytes=max(
+                3 * rank * line + 6 * rank**2 * reading.wide, 3 * stack * line * factorises
+            ),
+        )
 
 
 def summarise(passes: Passes, problem: Problem) -> Triangle:
