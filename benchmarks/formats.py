@@ -146,13 +146,13 @@ def read_tif(path):
 
 # By suffix: the writer, the plain reader, the bytes of a row, and the modules to import first.
 FORMATS = {
-    "npy": (write_npy, read_npy, 4 * COLUMNS, ["chunkpca.sources.npy"]),
-    "h5": (write_h5, read_h5, 4 * COLUMNS, ["h5py", "chunkpca.sources.hdf5"]),
-    "nc": (write_nc, read_nc, 4 * COLUMNS, ["netCDF4", "chunkpca.sources.netcdf"]),
-    "parquet": (write_parquet, read_parquet, 4 * COLUMNS, ["chunkpca.sources.table.parquet"]),
-    "csv": (write_csv, read_csv, 10 * COLUMNS, ["duckdb", "chunkpca.sources.table.csv"]),
-    "h5ad": (write_h5ad, read_h5ad, 8 * KEPT * GENES, ["anndata", "chunkpca.sources.anndata"]),
-    "tif": (write_tif, read_tif, 4 * COLUMNS, ["chunkpca.sources.geotiff"]),
+    "npy": (write_npy, read_npy, 4 * COLUMNS, ["chunkpca.readers.npy"]),
+    "h5": (write_h5, read_h5, 4 * COLUMNS, ["h5py", "chunkpca.readers.hdf5"]),
+    "nc": (write_nc, read_nc, 4 * COLUMNS, ["netCDF4", "chunkpca.readers.netcdf"]),
+    "parquet": (write_parquet, read_parquet, 4 * COLUMNS, ["chunkpca.readers.table.parquet"]),
+    "csv": (write_csv, read_csv, 10 * COLUMNS, ["duckdb", "chunkpca.readers.table.csv"]),
+    "h5ad": (write_h5ad, read_h5ad, 8 * KEPT * GENES, ["anndata", "chunkpca.readers.anndata"]),
+    "tif": (write_tif, read_tif, 4 * COLUMNS, ["chunkpca.readers.geotiff"]),
 }
 
 

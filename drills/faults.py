@@ -26,14 +26,20 @@ import zarr
 
 import chunkpca
 from chunkpca.cli import main as command
-from chunkpca.tasks import pausing
+from chunkpca.engine import interrupts
 
 JOBS = "reduce", "reduce --overwrite", "reduce --checkpoint", "update", "update --checkpoint"
 K, OLD_ROWS, ROWS, WIDTH = 4, 2000, 60_000, 48
 # Forked from a server that has done the imports, so that kills land in the work.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["__main__", "chunkpca.api", "chunkpca.store.writer", "chunkpca.store.encoding", "dask.array"]
+    [
+        "__main__",
+        "chunkpca.functions",
+        "chunkpca.writers.writer",
+        "chunkpca.writers.encoding",
+        "dask.array",
+    ]
 )
 
 
@@ -104,7 +110,7 @@ def run(words, kill=None, largest_file=None):
 
 def child(words, largest_file):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    pausing.STRETCH_SECONDS = 0.02  # A short job then saves as many times as a long one.
+    interrupts.STRETCH_SECONDS = 0.02  # A short job then saves as many times as a long one.
     if largest_file is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     command(words)

@@ -33,7 +33,7 @@ def single_precision():
 @pytest.fixture
 def small_panels(monkeypatch):
     """Cut even small data into many panels, so that merges, gates and held panels are used."""
-    from chunkpca.planning import reading, search
+    from chunkpca.planning import read_cost, search
 
-    monkeypatch.setattr(reading, "LONGEST_PANEL", 24)
+    monkeypatch.setattr(read_cost, "LONGEST_PANEL", 24)
     monkeypatch.setattr(search, "THREADS_FROM", 0)

@@ -10,13 +10,19 @@ import dask.array as da
 
 import chunkpca
 from chunkpca.cli import main
-from chunkpca.planning import reading
-from chunkpca.sources.zarr.reader import ZarrReader
-from chunkpca.tasks import pausing, progress
+from chunkpca.engine import interrupts, progress
+from chunkpca.planning import read_cost
+from chunkpca.readers.zarr.reader import ZarrReader
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["chunkpca.api", "chunkpca.store.writer", "chunkpca.store.encoding", "dask.array", "xarray"]
+    [
+        "chunkpca.functions",
+        "chunkpca.writers.writer",
+        "chunkpca.writers.encoding",
+        "dask.array",
+        "xarray",
+    ]
 )
 
 
@@ -41,9 +47,9 @@ def run(job, *arguments, signal=0, after=0, often=True):
 
 def _run(job, arguments, environment, signal, after, often, counts):
     os.environ.update(environment)  # The server's own dates from the first test.
-    reading.PANEL_BYTES = 1
+    read_cost.PANEL_BYTES = 1
     if often:
-        pausing.STRETCH_SECONDS = pausing.WORK_PER_SAVE = 0
+        interrupts.STRETCH_SECONDS = interrupts.WORK_PER_SAVE = 0
     read, stages = ZarrReader.read, {}
 
     def counting(self, box, out=None):
@@ -85,8 +91,8 @@ def command(words):
 
 
 def hang():
-    pausing.GRACE_SECONDS = 0.1
-    with pausing.deferring_sigterm():
+    interrupts.GRACE_SECONDS = 0.1
+    with interrupts.deferring_sigterm():
         progress.report("stuck", 0, 2)
         progress.report("stuck", 1, 2)
         time.sleep(100)

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 
-from chunkpca.sources.formats import open_paths
+from chunkpca.readers.formats import open_paths
 
 
 def opened(*paths, memory=256 << 20, **options):

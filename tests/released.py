@@ -1,7 +1,7 @@
 """Models of every kind, as a release stored them.
 
-``python tests/released.py ARCHIVE.tar.xz``, run against a release, writes that release's archive
-for `tests/store/released/`. An archive is never written again, so the data here must not change.
+``python tests/released.py ARCHIVE.tar.xz``, run as a release is made, writes that release's archive
+for `tests/writers/released/`. An archive is never written again, so the data here must not change.
 """
 
 import sys

@@ -8,14 +8,14 @@ import xarray as xr
 from truth import decaying, reference
 
 from chunkpca import PCA
-from chunkpca.display import describe_model, describe_plan, model_facts, percent
+from chunkpca.display import describe_model, model_facts, percent
 
 X = decaying(60, 12)
 FRAME = pd.DataFrame(X, columns=list("abcdefghijkl"))
 
 
 def facts_of(pca, **how):
-    return json.loads(json.dumps(model_facts(pca._record, **how), allow_nan=False))
+    return json.loads(json.dumps(model_facts(pca._state, **how), allow_nan=False))
 
 
 def parsed(html):
@@ -67,7 +67,7 @@ def test_showing_a_summary_does_not_factorise_it():
     assert facts_of(pca)["missing_parts"] == ["0/3", "2/3"]
     assert "20 used" in repr(pca)
     assert "not computed yet" in pca._repr_html_()
-    assert pca._record.model is None
+    assert pca._state.model is None
 
 
 def test_an_unfitted_model_shows_its_call_even_if_that_is_wrong():
@@ -78,13 +78,13 @@ def test_an_unfitted_model_shows_its_call_even_if_that_is_wrong():
 
 def test_text_and_html_say_the_same():
     pca = PCA().fit(FRAME)
-    text = describe_model(pca._record)
+    text = describe_model(pca._state)
     assert text == repr(pca)
     assert text.endswith("and 2 more modes")
     assert f"{pca.explained_variance_ratio_[1]:.2%}" in text
     assert " ".join(parsed(pca._repr_html_())[1]).split() == text.split()
     plan = PCA(memory="200MB").plan(X)
-    assert "60 samples × 12 features" in describe_plan(plan) == repr(plan)
+    assert "60 samples × 12 features" in repr(plan)
     assert "in a budget of 200MB" in repr(plan)
     assert " ".join(parsed(plan._repr_html_())[1]).split() == repr(plan).split()
 

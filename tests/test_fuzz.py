@@ -38,7 +38,7 @@ def test_the_checks_catch_a_spoilt_model(change, found):
     )
     pca = case.model()
     check(case, pca)
-    model = pca._record.model
-    pca._record = replace(pca._record, model=replace(model, **change(model)))
+    model = pca._state.model
+    pca._state = replace(pca._state, model=replace(model, **change(model)))
     with pytest.raises(Wrong, match=found):
         check(case, pca)

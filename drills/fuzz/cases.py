@@ -17,7 +17,7 @@ import zarr
 import chunkpca
 from chunkpca import PCA
 from chunkpca.core.summaries import scatter
-from chunkpca.planning import costs, reading, search
+from chunkpca.planning import costs, read_cost, search
 from chunkpca.solvers import covariance, krylov
 from drills.fuzz import data
 from drills.fuzz.data import log_uniform
@@ -120,7 +120,7 @@ class Case:
         if self.panel:
             stack.enter_context(single_precision_at_any_size())
             stack.enter_context(mock.patch.object(search, "THREADS_FROM", 0))
-            stack.enter_context(mock.patch.object(reading, "LONGEST_PANEL", self.panel))
+            stack.enter_context(mock.patch.object(read_cost, "LONGEST_PANEL", self.panel))
             if self.seed % 2:  # Many short tiles, which are judged whole.
                 stack.enter_context(mock.patch.object(covariance, "WHOLE_TILES_FROM", 0))
                 stack.enter_context(mock.patch.object(scatter, "dithered_height", return_value=512))

@@ -23,6 +23,7 @@ def run(seed, full_size=False):
             if "memory" not in case.options:
                 raise
             return ["refused: over the budget"], 0
+        pca.memory = None  # The budget was chosen for the fit alone.
         share_of_bound, refusals = check(case, pca)
     except Exception as error:
         error.add_note(f"{case}{found}")

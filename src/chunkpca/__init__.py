@@ -15,9 +15,9 @@ from chunkpca.errors import (
 )
 
 if TYPE_CHECKING:
-    from chunkpca.api import load, merge, svd, write
-    from chunkpca.api import open as open
-    from chunkpca.estimator import PCA
+    from chunkpca.functions import load, merge, svd, write
+    from chunkpca.functions import open as open
+    from chunkpca.pca import PCA
     from chunkpca.planning.plan import Plan
 
 __version__ = "0.1.0"
@@ -39,8 +39,8 @@ __all__ = [
 ]
 
 # Imported on first use, so that `chunkpca --help` need not wait for NumPy.
-_HOMES = {"PCA": "estimator", "Plan": "planning.plan"} | dict.fromkeys(
-    ("load", "merge", "open", "svd", "write"), "api"
+_HOMES = {"PCA": "pca", "Plan": "planning.plan"} | dict.fromkeys(
+    ("load", "merge", "open", "svd", "write"), "functions"
 )
 
 

@@ -5,33 +5,19 @@ Nothing here reads data or factorises anything.
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from html import escape
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
-from chunkpca.budget import in_words
 from chunkpca.core.block import Array
 from chunkpca.options import Options
-
-if TYPE_CHECKING:
-    from chunkpca.planning.plan import Plan
-    from chunkpca.record import Record
+from chunkpca.planning.plan import Plan
+from chunkpca.sheet import Sheet, printable
+from chunkpca.state import State
 
 _DEFAULTS = {field.name: field.default for field in fields(Options)}
-_UNPRINTABLE = "Cc", "Cf", "Cs", "Zl", "Zp"
-"""Control characters, direction overrides, lone surrogates and line breaks."""
-_STYLE = "padding:2px 10px;border:none;vertical-align:top;font-variant-numeric:tabular-nums"
-
-
-def printable(value: Any, width: int = 200) -> str:
-    """Someone else's text as one short line that cannot steer a terminal."""
-    spaced = " ".join(str(value).split())
-    text = "".join(c for c in spaced if unicodedata.category(c) not in _UNPRINTABLE)
-    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def strongest(sizes: Array, count: int) -> list[int]:
@@ -42,34 +28,34 @@ def strongest(sizes: Array, count: int) -> list[int]:
     return sorted((int(i) for i in top if sizes[i] > 0), key=lambda i: (-sizes[i], i))
 
 
-def model_facts(record: Record, modes: int | None = None, loadings: int = 5) -> dict[str, Any]:
+def model_facts(state: State, modes: int | None = None, loadings: int = 5) -> dict[str, Any]:
     """What is known of a model, ready for `json.dumps`.
 
     The first `modes` modes are listed, by default all, each with its `loadings` strongest
-    loadings. A complex loading is a magnitude and a ``phase`` in radians. A record with only a
+    loadings. A complex loading is a magnitude and a ``phase`` in radians. A model with only a
     summary has no modes, and None for ``n_components`` and ``total_variance``.
     """
-    model, features = record.model, record.features
+    model, features = state.model, state.features
     if model is not None:
         n_samples, n_dropped, present = model.n_samples, model.n_dropped, model.present
     else:
-        assert record.summary is not None
-        moments = record.summary.moments
+        assert state.summary is not None
+        moments = state.summary.moments
         n_samples, n_dropped, present = moments.n_used, moments.n_dropped, moments.present
-    options = {name: getattr(record.options, name) for name in _DEFAULTS}
+    options = {name: getattr(state.options, name) for name in _DEFAULTS}
     if not isinstance(options["weights"], str | None):
         options["weights"] = "array"
     if options["sample_dims"] is not None:
         options["sample_dims"] = list(options["sample_dims"])
     return {
         "options": options,
-        "solver": record.solver,
-        "n_passes": int(record.n_passes),
+        "solver": state.solver,
+        "n_passes": int(state.n_passes),
         "n_samples": int(n_samples),
         "n_dropped_samples": int(n_dropped),
         "n_features": int(features.size),
         "n_dropped_features": int((~present).sum()) if n_samples else 0,
-        "n_filled_values": int(record.n_filled),
+        "n_filled_values": int(state.n_filled),
         "sample_dims": [str(dim) for dim in features.sample_dims],
         "variables": {
             str(v.name): {str(dim): int(size) for dim, size in v.sizes.items()}
@@ -78,16 +64,16 @@ def model_facts(record: Record, modes: int | None = None, loadings: int = 5) -> 
         "n_components": None if model is None else len(model.variances),
         "total_variance": None if model is None else float(model.total_variance),
         "variance_kept": None if model is None else float(model.ratios.sum()),
-        "variance_units": None if (units := record.units(2).get("units")) is None else str(units),
-        "rotation": record.rotation,
-        "mergeable": record.summary is not None,
-        "missing_parts": record.seen.missing_parts(),
-        "modes": _modes(record, modes, loadings),
+        "variance_units": None if (units := state.units(2).get("units")) is None else str(units),
+        "rotation": state.rotation,
+        "mergeable": state.summary is not None,
+        "missing_parts": state.seen.missing_parts(),
+        "modes": _modes(state, modes, loadings),
     }
 
 
-def _modes(record: Record, count: int | None, loadings: int) -> list[dict[str, Any]]:
-    if (model := record.model) is None:
+def _modes(state: State, count: int | None, loadings: int) -> list[dict[str, Any]]:
+    if (model := state.model) is None:
         return []
     return [
         {
@@ -97,7 +83,7 @@ def _modes(record: Record, count: int | None, loadings: int) -> list[dict[str, A
             "cumulative_share": float(total),
             "error_bound": float(model.error[i]) if np.isfinite(model.error[i]) else None,
             # The direction of a mode without variance is arbitrary.
-            "loadings": _loadings(record, model.components[i], loadings if share else 0),
+            "loadings": _loadings(state, model.components[i], loadings if share else 0),
         }
         for i, (share, total) in enumerate(
             zip(model.ratios[:count], model.ratios.cumsum(), strict=False)
@@ -105,14 +91,14 @@ def _modes(record: Record, count: int | None, loadings: int) -> list[dict[str, A
     ]
 
 
-def _loadings(record: Record, vector: Array, count: int) -> list[dict[str, Any]]:
+def _loadings(state: State, vector: Array, count: int) -> list[dict[str, Any]]:
     def value(loading: Any) -> dict[str, float]:
         if vector.dtype.kind == "c":
             return {"loading": float(abs(loading)), "phase": float(np.angle(loading))}
         return {"loading": float(loading)}
 
     return [
-        {"feature": str(record.features.name(i)), "index": i, **value(vector[i])}
+        {"feature": str(state.features.name(i)), "index": i, **value(vector[i])}
         for i in strongest(abs(vector), count)
     ]
 
@@ -129,49 +115,6 @@ def plan_facts(plan: Plan) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """A title, named facts and perhaps a table, whose first row is its heading."""
-
-    title: str
-    facts: Mapping[str, str]
-    table: Sequence[Sequence[str]] = ()
-    numeric: int = 0
-    """How many of the table's columns, from the left, hold numbers."""
-    note: str = ""
-
-    def text(self) -> str:
-        pad = max(map(len, self.facts), default=0)
-        lines = [self.title, *(f"  {name:{pad}}  {fact}" for name, fact in self.facts.items())]
-        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
-        lines += [""] * bool(self.table)
-        for row in self.table:
-            cells = [*map(str.rjust, row[: self.numeric], widths), *row[self.numeric :]]
-            lines.append("  " + "  ".join(cells).rstrip())
-        return "\n".join(lines + [f"  {self.note}"] * bool(self.note))
-
-    def html(self) -> str:
-        def cell(tag: str, text: str, right: bool = False) -> str:
-            side = "right;white-space:nowrap" if right else "left"
-            return f'<{tag} style="text-align:{side};{_STYLE}">{escape(text)}</{tag}>'
-
-        facts = [cell("th", name) + cell("td", fact) for name, fact in self.facts.items()]
-        rows = [
-            "".join(cell("td" if i else "th", text, j < self.numeric) for j, text in enumerate(row))
-            for i, row in enumerate(self.table)
-        ]
-        tables = "".join(
-            f'<table style="margin:6px 0"><tr>{"</tr><tr>".join(part)}</tr></table>'
-            for part in (facts, rows)
-            if part
-        )
-        # The classes keep MathJax from reading a label's dollar signs.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><code>{escape(self.title)}</code>'
-            f"{tables}<small>{escape(self.note)}</small></div>"
-        )
-
-
 def call(options: Mapping[str, Any]) -> str:
     """The call that makes a `PCA` with these options, which need not be valid."""
     words = []
@@ -184,16 +127,16 @@ def call(options: Mapping[str, Any]) -> str:
 
 
 def model_sheet(
-    record: Record | None,
+    state: State | None,
     modes: int | None = 10,
     loadings: int = 3,
     options: Mapping[str, Any] | None = None,
 ) -> Sheet:
     """`options` are the estimator's own, which may have changed since the fit."""
-    if record is None:
+    if state is None:
         return Sheet(call(options or {}), {})
-    facts = model_facts(record, modes, loadings)
-    title = call(vars(record.options) if options is None else options)
+    facts = model_facts(state, modes, loadings)
+    title = call(vars(state.options) if options is None else options)
     units = facts["variance_units"]
     unit = "" if units in (None, "1") else f" ({printable(units, 20)})"
     table = [["mode", f"variance{unit}", "share", "cumulative", "error", "strongest loadings"]]
@@ -264,20 +207,5 @@ def _counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def plan_sheet(plan: Plan) -> Sheet:
-    return Sheet(
-        f"Plan for {plan.shape[0]:,} samples × {plan.shape[1]:,} features",
-        {
-            "solver": plan.solver,
-            "passes": f"about {plan.passes}" if plan.iterative else str(plan.passes),
-            "peak memory": f"{in_words(plan.peak_memory)}, in a budget of {in_words(plan.memory)}",
-        },
-    )
-
-
-def describe_model(record: Record, modes: int | None = 10, loadings: int = 3) -> str:
-    return model_sheet(record, modes, loadings).text()
-
-
-def describe_plan(plan: Plan) -> str:
-    return plan_sheet(plan).text()
+def describe_model(state: State, modes: int | None = 10, loadings: int = 3) -> str:
+    return model_sheet(state, modes, loadings).text()

@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from chunkpca import estimator
+from chunkpca import pca
 from chunkpca.errors import require
-from chunkpca.sources.labelled import of_pandas
-from chunkpca.sources.objects import paths_in, plain
+from chunkpca.readers.arrays import plain
+from chunkpca.readers.labelled import of_pandas
+from chunkpca.readers.objects import paths_in
 
 require("sklearn", "sklearn")
 
@@ -29,7 +30,7 @@ _CHECKS = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
 """chunkpca finds gaps and infinities while it reads, and says where they are."""
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, estimator.PCA):  # type: ignore[misc]
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, pca.PCA):  # type: ignore[misc]
     """`chunkpca.PCA`, with the same options, for pipelines and searches.
 
     Arrays and frames in memory follow scikit-learn's rules, and give NumPy results unless
@@ -104,13 +105,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, esti
 
     def _unlabelled(self) -> Self:
         """Make the fitted attributes NumPy arrays. The labels stay, to match later inputs by."""
-        record = self._known()
-        if record.features.kind != "dataset":
-            self._record = replace(record, features=replace(record.features, kind="array"))
+        state = self._known()
+        if state.features.kind != "dataset":
+            self._state = replace(state, features=replace(state.features, kind="array"))
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._record is not None
+        return self._state is not None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

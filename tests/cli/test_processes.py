@@ -19,9 +19,9 @@ import zarr
 from truth import reference
 
 from chunkpca import PCA
-from chunkpca.budget import budget
 from chunkpca.cli import main
-from chunkpca.tasks.schedule import current_client, current_crew
+from chunkpca.engine.budget import budget
+from chunkpca.engine.scheduler import current_client, current_workers
 
 
 def listening():
@@ -37,8 +37,8 @@ def test_local_workers_keep_to_loopback_and_can_be_joined(run, read, field, monk
     def inspecting_fit(*args, **options):
         monkeypatch.setattr(PCA, "fit", fit)
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
-        assert budget(None, current_crew()) == pytest.approx(whole / 2)
-        assert current_crew().worker_memory is None
+        assert budget(None, current_workers()) == pytest.approx(whole / 2)
+        assert current_workers().worker_memory is None
         client, name = current_client(), "MALLOC_TRIM_THRESHOLD_"
         assert set(client.run(os.getenv, name).values()) == {environment.get(name)}
         client.write_scheduler_file("s.json")

@@ -11,7 +11,7 @@ import xarray as xr
 from truth import decaying, reference
 
 import chunkpca
-from chunkpca.store import rows
+from chunkpca.writers import rows
 
 READERS = {"csv": pd.read_csv, "parquet": pd.read_parquet, "tsv": pd.read_table}
 

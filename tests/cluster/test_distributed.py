@@ -21,9 +21,9 @@ from truth import assert_right, decaying
 import chunkpca
 from chunkpca import PCA
 from chunkpca.cli import main
+from chunkpca.engine import progress, scheduler
 from chunkpca.errors import InputError, StoreError
-from chunkpca.sources.zarr.reader import ZarrReader
-from chunkpca.tasks import progress, schedule
+from chunkpca.readers.zarr.reader import ZarrReader
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 TALL, SQUARE = decaying(4000, 16), decaying(1200, 1000)
@@ -77,7 +77,7 @@ def certified(tls, processes):
 
 @pytest.fixture
 def client(certified, folder, monkeypatch):
-    monkeypatch.setattr("chunkpca.planning.reading.PANEL_BYTES", 1)
+    monkeypatch.setattr("chunkpca.planning.read_cost.PANEL_BYTES", 1)
     with Client(scheduler_file=folder / "scheduler.json") as client:
         client.wait_for_workers(2, timeout=120)
         yield client
@@ -95,13 +95,13 @@ def stored(tmp_path):
 @pytest.fixture
 def traffic(monkeypatch):
     """Each graph that is sent, with its results. The client itself may read no data."""
-    calls, run = [], schedule._run_on_cluster
+    calls, run = [], scheduler._run_on_cluster
 
     def watched(client, graph, *rest):
         calls.append((graph, results := run(client, graph, *rest)))
         return results
 
-    monkeypatch.setattr(schedule, "_run_on_cluster", watched)
+    monkeypatch.setattr(scheduler, "_run_on_cluster", watched)
     monkeypatch.setattr(ZarrReader, "read", lambda *_: pytest.fail("The client read data"))
     return calls
 

@@ -127,7 +127,7 @@ def test_a_single_precision_covariance_is_used_while_it_is_good_enough(tmp_path,
     monkeypatch.setattr("chunkpca.planning.costs.SINGLE_FROM", 0)
     x = decaying(100_000, 80, dtype=np.float32)
     first = PCA(5, solver="covariance").fit(x[:90_000])
-    assert first._record.summary.noise.rounded.any()
+    assert first._state.summary.noise.rounded.any()
     first.save(tmp_path / "first")
     pca = chunkpca.load(tmp_path / "first").partial_fit(x[90_000:95_000]).partial_fit(x[95_000:])
     merged = chunkpca.merge([PCA(5).fit(x[90_000:]), first])
@@ -137,10 +137,10 @@ def test_a_single_precision_covariance_is_used_while_it_is_good_enough(tmp_path,
         np.testing.assert_allclose(model.explained_variance_, truth, rtol=1e-6)
         assert (abs(model.explained_variance_ / truth - 1) <= model.error_bound_).all()
 
-    first.n_components, before = None, first._record
+    first.n_components, before = None, first._state
     with pytest.raises(AccuracyError, match="tsqr"):
         first.partial_fit(x[90_000:])
-    assert first._record is before
+    assert first._state is before
 
 
 def test_a_model_that_would_fill_gaps_takes_batches_without_any():

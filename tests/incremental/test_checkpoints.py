@@ -14,8 +14,8 @@ from truth import assert_right, decaying
 
 import chunkpca
 from chunkpca import PCA
+from chunkpca.engine.checkpoint import Checkpoint
 from chunkpca.errors import MismatchError, StoreError
-from chunkpca.store.checkpoint import Checkpoint
 
 TALL = decaying(6000, 12)
 GAPPY = np.where(np.random.default_rng(0).random(TALL.shape) < 0.01, np.nan, TALL)

@@ -94,7 +94,7 @@ def test_the_sketch_is_close_and_says_so_on_a_falling_spectrum(scale):
     assert error.max() < 1e-3
     # A factor of 58 rows must lose the 59th variance, so no bound on its loss can be less.
     assert (pca.error_bound_ * truth[:10] < 3 * truth[58]).all()
-    assert len(pca._record.summary.factor) <= 2 * 58
+    assert len(pca._state.summary.factor) <= 2 * 58
 
 
 def test_a_sketch_cannot_give_more_components_later():

@@ -10,11 +10,11 @@ import xarray  # noqa: F401
 import zarr
 
 import chunkpca
-import chunkpca.sources.formats
-import chunkpca.sources.zarr
-import chunkpca.store.encoding
-import chunkpca.store.results
-import chunkpca.store.writer
+import chunkpca.readers.formats
+import chunkpca.readers.zarr
+import chunkpca.writers.encoding
+import chunkpca.writers.results
+import chunkpca.writers.writer
 
 
 def status(field):

@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from truth import assert_right, decaying
 
-from chunkpca import PCA, BudgetError, budget, write
+from chunkpca import PCA, BudgetError, write
+from chunkpca.engine import budget
 
 
 def unreadable(shape, chunks, dtype="f4"):

@@ -18,7 +18,7 @@ from chunkpca.solvers import krylov
 @pytest.fixture
 def out_of_core(monkeypatch, single_precision):
     """Small data take the path of large ones: an early first product, in single precision."""
-    monkeypatch.setattr(krylov, "starts_early", lambda across, at_hand: not across)
+    monkeypatch.setattr(krylov, "starts_early", lambda by_columns, at_hand: not by_columns)
 
 
 @pytest.mark.parametrize("early", [False, True])

@@ -5,9 +5,9 @@ import click
 from chunkpca import __version__
 from chunkpca.cli.applying import restore, transform
 from chunkpca.cli.demo import demo
+from chunkpca.cli.describing import info, plan, plot
 from chunkpca.cli.exits import Program
 from chunkpca.cli.learning import fit, merge, reduce, update
-from chunkpca.cli.looking import info, plan, plot
 
 
 @click.group(

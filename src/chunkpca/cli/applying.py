@@ -8,13 +8,13 @@ import click
 
 import chunkpca
 from chunkpca.cli import options, summary
-from chunkpca.cli.job import Job
+from chunkpca.cli.invocation import Invocation
 from chunkpca.errors import InputError, OptionError
 
 if TYPE_CHECKING:
     from chunkpca.data import Data
-    from chunkpca.estimator import PCA
-    from chunkpca.sources.objects import Files
+    from chunkpca.pca import PCA
+    from chunkpca.readers.objects import Files
 
 
 @click.command(short_help="Write the scores of new data.")
@@ -34,26 +34,26 @@ def transform(model: str, inputs: tuple[str, ...], **flags: Any) -> None:
     """
     from chunkpca.labels.arranging import align
 
-    job, output = Job(flags, (model, *inputs)), flags["output"]
-    job.check(output, tables=True)
-    pca = job.load(model)
-    with job.running():
-        data = job.open(pca, inputs)
-        write_scores(job, pca, data)
-    record = pca._known()
-    count = align(data, record.features)[0].samples.size
-    job.finish([output], summary.of_use(record, count, pca.n_components_), data.notes)
+    call, output = Invocation(flags, (model, *inputs)), flags["output"]
+    call.check(output, tables=True)
+    pca = call.load(model)
+    with call.running():
+        data = call.open(pca, inputs)
+        write_scores(call, pca, data)
+    state = pca._known()
+    count = align(data, state.features)[0].samples.size
+    call.finish([output], summary.of_use(state, count, pca.n_components_), data.notes)
 
 
-def write_scores(job: Job, pca: PCA, data: Data) -> None:
-    from chunkpca.store.tables import is_table, write_table
+def write_scores(call: Invocation, pca: PCA, data: Data) -> None:
+    from chunkpca.writers.tables import is_table, write_table
 
-    output, outliers = job.flags["output"], job.flags["outliers"]
+    output, outliers = call.flags["output"], call.flags["outliers"]
     if is_table(output):
         scores = pca._per_sample(data, outliers)
-        write_table(scores, output, overwrite=job.flags["overwrite"], inputs=data.paths)
+        write_table(scores, output, overwrite=call.flags["overwrite"], inputs=data.paths)
     else:
-        pca.save(output, scores_of=data, outliers=outliers, **job.writing)
+        pca.save(output, scores_of=data, outliers=outliers, **call.writing)
 
 
 @click.command(short_help="Rebuild data from scores.")
@@ -72,28 +72,28 @@ def restore(model: str, scores: str, **flags: Any) -> None:
     Example:
       chunkpca restore out.zarr out.zarr --modes 1,2 -o smooth.zarr
     """
-    from chunkpca import applying
-    from chunkpca.store.rows import score_column
-    from chunkpca.store.tables import is_table
+    from chunkpca import transform
+    from chunkpca.writers.rows import score_column
+    from chunkpca.writers.tables import is_table
 
-    job, output = Job(flags, (model, scores)), flags["output"]
-    job.check(output)
-    pca = job.load(model)
-    record, modes = pca._known(), flags["modes"]
-    columns = list(map(score_column, record.modes()["mode"])) if is_table(scores) else []
-    files = job.files([scores], columns=columns)
-    with job.running():
+    call, output = Invocation(flags, (model, scores)), flags["output"]
+    call.check(output)
+    pca = call.load(model)
+    state, modes = pca._known(), flags["modes"]
+    columns = list(map(score_column, state.modes()["mode"])) if is_table(scores) else []
+    files = call.files([scores], columns=columns)
+    with call.running():
         data = _open_scores(files, pca)
-        samples, arrays = applying.reconstruct(record, data, pca._memory(), modes)
-        result = applying.restored(record, samples, arrays, labelled=True)
-        chunkpca.write(_named(result), output, resume=bool(flags["checkpoint"]), **job.writing)
+        samples, arrays = transform.reconstruct(state, data, pca._memory(), modes)
+        result = transform.restored(state, samples, arrays, labelled=True)
+        chunkpca.write(_named(result), output, resume=bool(flags["checkpoint"]), **call.writing)
     count = len(set(modes)) if modes else pca.n_components_
-    job.finish([output], summary.of_use(record, samples.size, count), ())
+    call.finish([output], summary.of_use(state, samples.size, count), ())
 
 
 def _open_scores(files: Files, pca: PCA) -> Data:
-    from chunkpca.budget import budget
-    from chunkpca.sources.objects import Scores, opened
+    from chunkpca.engine.budget import budget
+    from chunkpca.readers.objects import Scores, opened
 
     try:
         return opened(Scores(files), budget(pca._memory()), None)

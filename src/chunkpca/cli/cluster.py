@@ -46,7 +46,7 @@ def _local(workers: int) -> Iterator[None]:
     import dask
     from distributed import Client, LocalCluster
 
-    from chunkpca.tasks.schedule import cores
+    from chunkpca.engine.scheduler import cores
 
     with (
         dask.config.set(_LOCAL_SETTINGS),

@@ -11,7 +11,7 @@ import click
 import chunkpca
 from chunkpca.cli import options, summary
 from chunkpca.cli.applying import write_scores
-from chunkpca.cli.job import Job
+from chunkpca.cli.invocation import Invocation
 from chunkpca.errors import OptionError
 
 
@@ -41,23 +41,23 @@ def reduce(inputs: tuple[str, ...], **flags: Any) -> None:
       chunkpca reduce wine.csv --scale -k 2 -o scores.csv --model model.zarr
     """
     from chunkpca.cli.sizing import check_scores_fit
-    from chunkpca.store.tables import is_table
+    from chunkpca.writers.tables import is_table
 
-    job, output, model = Job(flags, inputs), flags["output"], flags["model_output"]
+    call, output, model = Invocation(flags, inputs), flags["output"], flags["model_output"]
     if model and not is_table(output):
         raise click.UsageError(f"{output} will hold the model too. Leave out --model.")
-    job.check(output, tables=True)
+    call.check(output, tables=True)
     if model:
-        Job(flags, (*inputs, output)).check(model)
-    pca = job.new_model()
-    with job.running():
-        data = job.open(pca, inputs)
+        Invocation(flags, (*inputs, output)).check(model)
+    pca = call.new_model()
+    with call.running():
+        data = call.open(pca, inputs)
         check_scores_fit(data, pca._options())
-        pca.fit(data, sample_weight=job.sample_weight(data))
-        write_scores(job, pca, data)
+        pca.fit(data, sample_weight=call.sample_weight(data))
+        write_scores(call, pca, data)
         if model:
-            pca.save(model, **job.writing)
-    job.finish([output, model] if model else [output], summary.of_fit(pca._known()), data.notes)
+            pca.save(model, **call.writing)
+    call.finish([output, model] if model else [output], summary.of_fit(pca._known()), data.notes)
 
 
 @click.command(short_help="Fit a model, and write it without scores.")
@@ -76,17 +76,17 @@ def fit(inputs: tuple[str, ...], **flags: Any) -> None:
       chunkpca fit train.zarr -k 20 -o model.zarr
       chunkpca fit big.zarr -k 20 --part 3/8 -o part-3.zarr
     """
-    job, output = Job(flags, inputs), flags["output"]
-    job.check(output)
-    pca = job.new_model()
-    with job.running():
-        data = job.open(pca, inputs)
+    call, output = Invocation(flags, inputs), flags["output"]
+    call.check(output)
+    pca = call.new_model()
+    with call.running():
+        data = call.open(pca, inputs)
         if flags["part"]:
-            pca.partial_fit(data, sample_weight=job.sample_weight(data), part=flags["part"])
+            pca.partial_fit(data, sample_weight=call.sample_weight(data), part=flags["part"])
         else:
-            pca.fit(data, sample_weight=job.sample_weight(data))
-        pca.save(output, **job.writing)
-    job.finish([output], summary.of_fit(pca._known()), data.notes)
+            pca.fit(data, sample_weight=call.sample_weight(data))
+        pca.save(output, **call.writing)
+    call.finish([output], summary.of_fit(pca._known()), data.notes)
 
 
 @click.command(short_help="Add samples to a model.")
@@ -105,29 +105,29 @@ def update(model: str, inputs: tuple[str, ...], **flags: Any) -> None:
     Example:
       chunkpca update model.zarr 2026-02.nc
     """
-    from chunkpca.sources.places import resolved
-    from chunkpca.store.writer import locked
+    from chunkpca.readers.places import resolved
+    from chunkpca.writers.writer import locked
 
     output = flags["output"] or model
     if in_place := resolved(output) == resolved(model):
-        job = Job(flags | {"output": output, "overwrite": True}, inputs)
+        call = Invocation(flags | {"output": output, "overwrite": True}, inputs)
         _check_replaceable(model)
     else:
-        job = Job(flags, (model, *inputs))
+        call = Invocation(flags, (model, *inputs))
     with locked(model) if in_place else nullcontext():
-        pca = job.load(model, summary=True)
+        pca = call.load(model, summary=True)
         if in_place:
             _check_no_scores(model)
-        job.check(output)
-        with job.running():
-            data = job.open(pca, inputs)
-            pca.partial_fit(data, sample_weight=job.sample_weight(data))
-            pca.save(output, **job.writing)
-    job.finish([output], summary.of_fit(pca._known()), data.notes)
+        call.check(output)
+        with call.running():
+            data = call.open(pca, inputs)
+            pca.partial_fit(data, sample_weight=call.sample_weight(data))
+            pca.save(output, **call.writing)
+    call.finish([output], summary.of_fit(pca._known()), data.notes)
 
 
 def _check_replaceable(model: str) -> None:
-    from chunkpca.sources.places import is_url, resolved
+    from chunkpca.readers.places import is_url, resolved
 
     if is_url(model):
         raise OptionError(f"{model} is at a URL, so it is never replaced. Give a new one with -o.")
@@ -137,7 +137,7 @@ def _check_replaceable(model: str) -> None:
 
 
 def _check_no_scores(model: str) -> None:
-    from chunkpca.sources.places import resolved
+    from chunkpca.readers.places import resolved
 
     if os.path.exists(os.path.join(resolved(model), "scores")):
         raise OptionError(
@@ -162,9 +162,9 @@ def merge(models: tuple[str, ...], **flags: Any) -> None:
     Example:
       chunkpca merge part-*.zarr -o model.zarr
     """
-    job, output = Job(flags, models), flags["output"]
-    job.check(output)
-    loaded = (job.load(model, summary=True) for model in models)
+    call, output = Invocation(flags, models), flags["output"]
+    call.check(output)
+    loaded = (call.load(model, summary=True) for model in models)
     pca = chunkpca.merge(loaded, memory=flags["memory"])
-    pca.save(output, **job.writing)
-    job.finish([output], summary.of_fit(pca._known()), ())
+    pca.save(output, **call.writing)
+    call.finish([output], summary.of_fit(pca._known()), ())

@@ -75,7 +75,7 @@ def _size(text: str) -> str:
 
 
 def _model(path: str) -> str:
-    from chunkpca.store.tables import is_table
+    from chunkpca.writers.tables import is_table
 
     if is_table(path):
         raise ValueError

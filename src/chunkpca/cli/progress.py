@@ -17,7 +17,7 @@ QUIET_SECONDS = 30
 
 @contextmanager
 def progress() -> Iterator[None]:
-    from chunkpca.tasks.progress import watching
+    from chunkpca.engine.progress import watching
 
     if sys.stderr.isatty():
         with closing(_Bar()) as bar, watching(bar):

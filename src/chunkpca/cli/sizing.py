@@ -7,18 +7,18 @@ from math import ceil
 
 import psutil
 
-from chunkpca import learning
-from chunkpca.budget import budget as budget_of
-from chunkpca.budget import in_words
+from chunkpca import fit
 from chunkpca.data import Data
+from chunkpca.engine.budget import budget as budget_of
+from chunkpca.engine.budget import in_words
+from chunkpca.engine.matrix import Matrix
+from chunkpca.engine.scheduler import current_workers
 from chunkpca.errors import BudgetError
 from chunkpca.labels.arranging import arrange
-from chunkpca.matrix import Matrix
 from chunkpca.options import Options
 from chunkpca.planning.plan import Plan, refusal
-from chunkpca.planning.reading import MB
+from chunkpca.planning.read_cost import MB
 from chunkpca.planning.rows import plan_rows
-from chunkpca.tasks.schedule import current_crew
 
 LATER_IMPORTS = 170 * MB
 """SciPy, Dask's arrays, xarray and Arrow, which planning does not load."""
@@ -27,7 +27,7 @@ MARGIN = 1.2
 
 
 @dataclass(frozen=True)
-class Request:
+class BatchRequest:
     budget: int
     """For ``--memory``. It covers the fit and the writing of scores."""
     total: int
@@ -44,21 +44,21 @@ class Request:
         )
 
 
-def request_for(plan: Plan, data: Data, options: Options, local_workers: int) -> Request:
+def request_for(plan: Plan, data: Data, options: Options, local_workers: int) -> BatchRequest:
     # The margin leaves room for a fit that finds it needs more precision.
     budget = max(min(plan.peak_memory * MARGIN, plan.memory), min(SMALLEST_BUDGET, plan.memory))
     budget = ceil(_raised_for_scores(int(budget), _matrix(data, options), options) / 1e7) * 10**7
     process = budget + psutil.Process().memory_info().rss + LATER_IMPORTS
-    return Request(budget, ceil(process * (1 + local_workers) * MARGIN / 1e8) * 10**8)
+    return BatchRequest(budget, ceil(process * (1 + local_workers) * MARGIN / 1e8) * 10**8)
 
 
 def check_scores_fit(data: Data, options: Options) -> None:
     """Refuse before the fit a budget in which its scores could not be written."""
-    matrix, given = _matrix(data, options), budget_of(options.memory, current_crew())
+    matrix, given = _matrix(data, options), budget_of(options.memory, current_workers())
     fewest = 1 if isinstance(options.n_components, float) else options.n_components
     if (needed := _raised_for_scores(given, matrix, replace(options, n_components=fewest))) > given:
         try:
-            learning.plan(data, replace(options, memory=needed))
+            fit.plan(data, replace(options, memory=needed))
         except BudgetError:
             return  # The fit needs more still, and will say so.
         raise refusal(matrix, needed, given)
@@ -77,7 +77,7 @@ def _raised_for_scores(budget: int, matrix: Matrix, options: Options) -> int:
     model = 3 * (modes + 1) * matrix.shape[1] * cell
     while matrix.shape[0] * modes:
         try:
-            plan_rows(matrix, row, model, budget, current_crew(), options.missing != "iterate")
+            plan_rows(matrix, row, model, budget, current_workers(), options.missing != "iterate")
             break
         except BudgetError:
             budget = ceil(budget * 1.02 / 1e6) * 10**6

@@ -50,17 +50,17 @@ class Block:
         part = self.values[slice(rows[0], rows[-1] + 1) if run else rows, columns]
         return np.asarray(part.toarray() if self.sparse else part)
 
-    def bad(self, problem: Problem, row: int, column: int) -> BadValue:
+    def bad(self, problem: Defect, row: int, column: int) -> BadValue:
         return BadValue(problem, place(self.rows, row), place(self.columns, column))
 
 
-Problem = Literal["gap", "infinity", "range", "weight", "sparse gap"]
+Defect = Literal["gap", "infinity", "range", "weight", "sparse gap"]
 
 
 class BadValue(InputError):
     """A value that stops the analysis, at a row and a column of the whole matrix."""
 
-    def __init__(self, problem: Problem, row: int | None, column: int) -> None:
+    def __init__(self, problem: Defect, row: int | None, column: int) -> None:
         super().__init__(problem, row, column)
         self.problem, self.row, self.column = problem, row, column
 
@@ -168,7 +168,7 @@ def diagnose(block: Block, rows: Array, suspects: Array) -> NoReturn:
         tile = block.dense(rows[some])
         if (bad := ~np.isfinite(tile) & suspects).any():
             row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
-            gap: Problem = "sparse gap" if block.sparse else "gap"
+            gap: Defect = "sparse gap" if block.sparse else "gap"
             problem = gap if np.isnan(tile[row, column]) else "infinity"
             raise block.bad(problem, int(rows[some][row]), column)
     raise BadValue("range", None, place(block.columns, int(suspects.argmax())))

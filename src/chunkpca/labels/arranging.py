@@ -10,12 +10,12 @@ import numpy as np
 
 from chunkpca.core.block import Array
 from chunkpca.data import Data
+from chunkpca.engine.matrix import Field, Matrix
 from chunkpca.errors import InputError, MismatchError, OptionError
 from chunkpca.labels.dims import sample_axes_of, sample_dims_of
 from chunkpca.labels.features import Features, Variable
 from chunkpca.labels.matching import Grid, Match
 from chunkpca.labels.samples import Samples
-from chunkpca.matrix import Field, Matrix
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,12 +10,12 @@ import numpy as np
 
 from chunkpca.core.block import Array
 from chunkpca.data import Data
+from chunkpca.engine.matrix import Field
 from chunkpca.errors import InputError, MismatchError, OptionError
 from chunkpca.labels.arranging import arrange
 from chunkpca.labels.dims import INPUT_MODE
 from chunkpca.labels.features import Features, Variable
 from chunkpca.labels.samples import Samples
-from chunkpca.matrix import Field
 
 
 def arrange_scores(data: Data, features: Features) -> tuple[Field, Samples, Array | None]:

@@ -12,10 +12,10 @@ from typing import ClassVar
 
 from chunkpca.core.kernels.products import tile_height
 from chunkpca.core.kernels.sparse import DENSE_FROM
+from chunkpca.engine.scheduler import Workers
+from chunkpca.engine.tiling import Tiling
 from chunkpca.options import Options
-from chunkpca.planning.reading import Reading
-from chunkpca.tasks.schedule import Crew
-from chunkpca.tasks.tiling import Tiling
+from chunkpca.planning.read_cost import ReadCost
 
 SINGLE, DOUBLE = 1 / 150e9, 1 / 65e9
 """Seconds for a floating-point operation in a large product, such as a tile's Gram matrix."""
@@ -72,7 +72,7 @@ class Demand:
 
     options: Options
     memory: int
-    crew: Crew
+    workers: Workers
     solvers: tuple[Costed, ...]
     n_groups: int = 1
     other_bytes: int = 0
@@ -91,7 +91,7 @@ class Demand:
     def allows_single(self) -> bool:
         return self.single and self.options.tol >= 1e-6
 
-    def components(self, reading: Reading) -> int:
+    def components(self, reading: ReadCost) -> int:
         """The most that the job can want."""
         asked, most = self.options.n_components, min(reading.lines, reading.width)
         return min(asked, most) if isinstance(asked, int) else most
@@ -105,18 +105,18 @@ class Costed(ABC):
     """Whether it goes on until it converges, so that its passes are only a usual count."""
 
     @abstractmethod
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         """The least lines that dwarf the work on a panel's summary, and any other length to try."""
 
     @abstractmethod
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost: ...
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost: ...
 
-    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+    def settings(self, reading: ReadCost, demand: Demand) -> Iterator[Setting]:
         """Every setting that is worth planning."""
         yield Setting(demand.components(reading))
 
     def directions(self, options: Options) -> tuple[bool, ...]:
-        """The values of `Reading.across` that it can work with."""
+        """The values of `ReadCost.by_columns` that it can work with."""
         return (False,)
 
     def is_outdone(self, shape: tuple[int, int], rivals: Collection[str]) -> bool:
@@ -127,11 +127,11 @@ class Costed(ABC):
         """A plan's seconds as they count in the choice among solvers."""
         return seconds
 
-    def fallback_cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost | None:
+    def fallback_cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost | None:
         """The cost of a solver that may take over, if the forecast should cover it too."""
         return None
 
-    def sweeps_saved(self, across: bool, at_hand: bool) -> int:
+    def sweeps_saved(self, by_columns: bool, at_hand: bool) -> int:
         """Of `Cost.sweeps`, once it is known whether all the data stay in memory."""
         return 0
 
@@ -143,7 +143,7 @@ def eigh_cost(size: int, count: int, wide: int) -> tuple[float, float]:
     return seconds, wide * size * (size + 3 * count if few else _EIGH_MATRICES * size)
 
 
-def gram_seconds(reading: Reading, single: bool) -> float:
+def gram_seconds(reading: ReadCost, single: bool) -> float:
     """For the Gram matrix of all the lines."""
     lines, width, density = reading.lines, reading.width, reading.density
     if density is not None and density < DENSE_FROM:
@@ -151,7 +151,7 @@ def gram_seconds(reading: Reading, single: bool) -> float:
     return lines * width**2 * (SINGLE if single else DOUBLE) * (reading.wide / 8) ** 2
 
 
-def gram_gains_from_single(reading: Reading, demand: Demand) -> bool:
+def gram_gains_from_single(reading: ReadCost, demand: Demand) -> bool:
     """Whether the Gram matrix of all the lines is worth trying in single precision."""
     slow = reading.lines * reading.width * (reading.width * DOUBLE + TOUCH) > SINGLE_FROM
     # The last variance of all is seldom within reach.
@@ -159,22 +159,22 @@ def gram_gains_from_single(reading: Reading, demand: Demand) -> bool:
     return demand.allows_single and slow and some
 
 
-def gram_panel_lines(reading: Reading) -> list[int]:
+def gram_panel_lines(reading: ReadCost) -> list[int]:
     """Enough lines to dwarf the merging of their Gram matrix."""
     return [min(10 * reading.width, 8192)]
 
 
-def touch_seconds(reading: Reading) -> float:
+def touch_seconds(reading: ReadCost) -> float:
     """To look at each stored value once."""
     share = 1 if reading.density is None else _SPARSE_TOUCHES * reading.density
     return reading.lines * reading.width * TOUCH * share
 
 
-def tile_bytes(reading: Reading, tiling: Tiling) -> float:
+def tile_bytes(reading: ReadCost, tiling: Tiling) -> float:
     return min(tiling.length, tile_height(reading.width)) * reading.width * reading.wide
 
 
-def sparse_copy_bytes(reading: Reading, tiling: Tiling) -> float:
+def sparse_copy_bytes(reading: ReadCost, tiling: Tiling) -> float:
     if reading.density is None:
         return 0
     return _SPARSE_COPIES * tiling.length * reading.width * reading.cell

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from chunkpca.engine.tiling import Tiling
 from chunkpca.planning.costs import Cost, Demand, Setting
-from chunkpca.planning.reading import MB, Reading
-from chunkpca.tasks.tiling import Tiling
+from chunkpca.planning.read_cost import MB, ReadCost
 
 BASE = 10 * MB
 """Python objects, and code that is paged in."""
@@ -29,7 +29,7 @@ _HELD_HERE, _HELD_ON_CLUSTER = 1.02, 1.5
 class Forecast:
     """The memory of one setting of a solver on one tiling."""
 
-    reading: Reading
+    reading: ReadCost
     tiling: Tiling
     setting: Setting
     demand: Demand
@@ -41,7 +41,7 @@ class Forecast:
 
     def held(self, cost: Cost, room: float) -> tuple[int, float]:
         """How many lines stay in memory between passes, given `room`, and the bytes they take."""
-        reading, tiling, workers = self.reading, self.tiling, self.demand.crew.workers
+        reading, tiling, workers = self.reading, self.tiling, self.demand.workers.processes
         if not cost.held_cell or tiling.slab is not None or room <= 0:
             return 0, 0
         # Filled panels are in double precision.
@@ -72,7 +72,7 @@ class Forecast:
             return 0
         # The next round is extrapolated from the loadings of the last three.
         loadings = 3 * self._model()
-        if not self.reading.across:
+        if not self.reading.by_columns:
             return loadings
         # Strips of features sum each sample's normal equations.
         equations = self.reading.shape[0] * self.setting.components**2 * self.reading.wide
@@ -80,7 +80,7 @@ class Forecast:
 
     def _in_passes(self, cost: Cost) -> float:
         reading, tiling, n_groups = self.reading, self.tiling, self.demand.n_groups
-        if reading.across:
+        if reading.by_columns:
             n_samples, n_features = reading.width, tiling.length
         else:
             n_samples, n_features = tiling.length, reading.width
@@ -91,7 +91,7 @@ class Forecast:
         summary = cost.summary_bytes + (4 * n_groups + 4) * n_features * reading.wide
         # One summary for each thread, the running total, and their merger.
         n_summaries = 1 if reading.lines <= tiling.length else tiling.threads + 2
-        panels = reading.bytes(tiling, self.demand.crew)
+        panels = reading.bytes(tiling, self.demand.workers)
         return panels + tiling.threads * task + n_summaries * summary + cost.kept_bytes
 
     def _at_the_end(self, cost: Cost, in_passes: float) -> float:

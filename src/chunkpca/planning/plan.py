@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from chunkpca.budget import in_words
-from chunkpca.display import plan_sheet
+from chunkpca.engine.budget import in_words
+from chunkpca.engine.matrix import Matrix
+from chunkpca.engine.tiling import Tiling
 from chunkpca.errors import BudgetError
-from chunkpca.matrix import Matrix
 from chunkpca.planning.costs import Setting
-from chunkpca.planning.reading import Reading
-from chunkpca.tasks.tiling import Tiling
+from chunkpca.planning.read_cost import ReadCost
+from chunkpca.sheet import Sheet
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,25 @@ class Plan:
     iterative: bool
 
     def __repr__(self) -> str:
-        return plan_sheet(self).text()
+        return self._sheet().text()
 
     def _repr_html_(self) -> str:
-        return plan_sheet(self).html()
+        return self._sheet().html()
+
+    def _sheet(self) -> Sheet:
+        peak, budget = in_words(self.peak_memory), in_words(self.memory)
+        return Sheet(
+            f"Plan for {self.shape[0]:,} samples × {self.shape[1]:,} features",
+            {
+                "solver": self.solver,
+                "passes": f"about {self.passes}" if self.iterative else str(self.passes),
+                "peak memory": f"{peak}, in a budget of {budget}",
+            },
+        )
 
 
 def refusal(matrix: Matrix, needed: float, memory: int, advice: str = "") -> BudgetError:
-    reading = Reading.of(matrix, False)
+    reading = ReadCost.of(matrix, False)
     chunk = reading.chunk_cells * reading.cell
     if not advice:
         advice = "ask for fewer components"

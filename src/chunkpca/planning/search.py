@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chunkpca.matrix import Matrix
+from chunkpca.engine.matrix import Matrix
+from chunkpca.engine.tiling import Tiling
 from chunkpca.planning.costs import Cost, Costed, Demand, Setting, touch_seconds
 from chunkpca.planning.memory import Forecast
 from chunkpca.planning.plan import Plan, refusal
-from chunkpca.planning.reading import Reading
-from chunkpca.tasks.tiling import Tiling
+from chunkpca.planning.read_cost import ReadCost
 
 THREADS_FROM = 1 << 19
 """Fewer values than this are one task."""
@@ -43,31 +43,33 @@ def plan_fit(matrix: Matrix, demand: Demand) -> Plan:
     return best
 
 
-def _methods(matrix: Matrix, demand: Demand) -> Iterator[tuple[Costed, Reading]]:
+def _methods(matrix: Matrix, demand: Demand) -> Iterator[tuple[Costed, ReadCost]]:
     """Each solver that could be the best, with each direction in which it can read."""
-    by_rows, names = Reading.of(matrix, False), [solver.name for solver in demand.solvers]
+    by_rows, names = ReadCost.of(matrix, False), [solver.name for solver in demand.solvers]
     for solver in demand.solvers:
         if not solver.is_outdone(matrix.shape, names):
-            for across in solver.directions(demand.options):
-                yield solver, Reading.of(matrix, True) if across else by_rows
+            for by_columns in solver.directions(demand.options):
+                yield solver, ReadCost.of(matrix, True) if by_columns else by_rows
 
 
-def _families(solver: Costed, reading: Reading, demand: Demand) -> Iterator[Iterator[Plan]]:
+def _families(solver: Costed, reading: ReadCost, demand: Demand) -> Iterator[Iterator[Plan]]:
     """Runs of plans, each in order of rising time and falling memory."""
-    crew = demand.crew
-    threads = crew.threads if reading.lines * reading.width > THREADS_FROM or crew.remote else 1
+    workers = demand.workers
+    threads = (
+        workers.threads if reading.lines * reading.width > THREADS_FROM or workers.remote else 1
+    )
     cuts = [reading.tilings, reading.slab_tilings] if reading.band > 1 else [reading.tilings]
     while threads:
         for cut in cuts:
             for setting in solver.settings(reading, demand):
                 for lines in solver.panel_lines(reading, setting, demand.options):
-                    tilings = cut(lines, threads, crew)
+                    tilings = cut(lines, threads, workers)
                     yield (_plan(solver, reading, t, setting, demand) for t in tilings)
         threads //= 2
 
 
 def _plan(
-    solver: Costed, reading: Reading, tiling: Tiling, setting: Setting, demand: Demand
+    solver: Costed, reading: ReadCost, tiling: Tiling, setting: Setting, demand: Demand
 ) -> Plan:
     cost = solver.cost(reading, tiling, setting)
     forecast, working = _with_affordable_blas(Forecast(reading, tiling, setting, demand), cost)
@@ -80,8 +82,8 @@ def _plan(
     peak = max(needed, min(needed + forecast.for_a_share(), demand.memory))
 
     at_hand = reading.in_memory or _share_in_memory(reading, tiling) == 1
-    sweeps = cost.sweeps - solver.sweeps_saved(reading.across, at_hand)
-    final_seconds = cost.final_seconds / demand.crew.threads**_FINAL_SCALING
+    sweeps = cost.sweeps - solver.sweeps_saved(reading.by_columns, at_hand)
+    final_seconds = cost.final_seconds / demand.workers.threads**_FINAL_SCALING
     return Plan(
         solver=solver.name,
         passes=_with_filling(sweeps, reading, demand) * tiling.reads,
@@ -107,7 +109,7 @@ def _with_affordable_blas(forecast: Forecast, cost: Cost) -> tuple[Forecast, flo
     return forecast, peak
 
 
-def _share_in_memory(reading: Reading, tiling: Tiling) -> float:
+def _share_in_memory(reading: ReadCost, tiling: Tiling) -> float:
     """Of the lines, those that need not be read again for a later pass."""
     if tiling.slab is not None and tiling.slab >= reading.lines:
         return 1
@@ -115,7 +117,7 @@ def _share_in_memory(reading: Reading, tiling: Tiling) -> float:
 
 
 def _pass_seconds(
-    reading: Reading, tiling: Tiling, cost: Cost, sweeps: int, demand: Demand
+    reading: ReadCost, tiling: Tiling, cost: Cost, sweeps: int, demand: Demand
 ) -> float:
     """Of all the passes: reading and preparing, arithmetic, and scheduling."""
     reads = 1 + (sweeps - 1) * (1 - _share_in_memory(reading, tiling))
@@ -123,14 +125,14 @@ def _pass_seconds(
     on_one_thread = reading.seconds(tiling) * reads + touch_seconds(reading) * preparations
     on_one_thread += cost.seconds / tiling.blas_threads**_BLAS_SCALING
     scheduling = _TASK_SECONDS * sweeps * reading.lines / tiling.length
-    return float(on_one_thread / (tiling.threads * demand.crew.workers) + scheduling)
+    return float(on_one_thread / (tiling.threads * demand.workers.processes) + scheduling)
 
 
-def _with_filling(sweeps: int, reading: Reading, demand: Demand) -> int:
+def _with_filling(sweeps: int, reading: ReadCost, demand: Demand) -> int:
     """The sweeps of a whole fit, with those that find the means and fill gaps from the model."""
     if demand.options.missing == "drop":
         return sweeps
     if demand.options.missing == "mean":
         return 1 + sweeps
     # Strips of features need a sweep in each round to find the samples' scores.
-    return 1 + _FILLING_ROUNDS * (sweeps + 1 if reading.across else sweeps)
+    return 1 + _FILLING_ROUNDS * (sweeps + 1 if reading.by_columns else sweeps)

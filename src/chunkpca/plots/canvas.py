@@ -12,16 +12,17 @@ from matplotlib.figure import Figure
 
 from chunkpca.core.block import Array
 from chunkpca.core.model import Model
-from chunkpca.display import percent, printable
+from chunkpca.display import percent
 from chunkpca.errors import InputError, OptionError
-from chunkpca.estimator import PCA
 from chunkpca.labels.dims import holds_dates
-from chunkpca.record import Record
+from chunkpca.pca import PCA
+from chunkpca.sheet import printable
+from chunkpca.state import State
 
 BLUE, RED, GREY = "#2b6cb0", "#c0392b", "#b8bec6"
 
 
-def fitted(pca: PCA) -> tuple[Record, Model]:
+def fitted(pca: PCA) -> tuple[State, Model]:
     if not isinstance(pca, PCA):
         raise InputError(f"Pictures need a fitted PCA first, not {type(pca).__name__}.")
     return pca._solved(), pca._model()

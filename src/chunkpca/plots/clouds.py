@@ -14,7 +14,7 @@ from matplotlib.patheffects import withStroke
 from chunkpca.core.block import Array
 from chunkpca.display import strongest
 from chunkpca.errors import OptionError
-from chunkpca.estimator import PCA
+from chunkpca.pca import PCA
 from chunkpca.plots import canvas
 from chunkpca.plots.colours import Palette, labels_of, plain
 from chunkpca.plots.density import Extent, Points
@@ -45,11 +45,11 @@ def scores(
     density : bool, optional
         Count the samples in bins, and never hold them all. By default when there are over 50,000.
     """
-    record, model = canvas.fitted(pca)
+    state, model = canvas.fitted(pca)
     chosen = canvas.chosen_modes(modes, model, 2)
     if len(chosen) not in BINS or (ax is not None and (ax.name == "3d") != (len(chosen) == 3)):
         raise OptionError('Give two modes, or three and no axes but those of projection="3d".')
-    array = scores_of(scores, record, chosen)
+    array = scores_of(scores, state, chosen)
     labels = None if color is None else labels_of(color, array)
     points = Points(array.data, None if labels is None else plain(labels))
     if density is None:
@@ -130,7 +130,7 @@ def biplot(
     A sample's projection on an arrow, times the arrow's length, is in proportion to the prepared
     feature as those two modes rebuild it.
     """
-    record, model = canvas.fitted(pca)
+    state, model = canvas.fitted(pca)
     rows = np.array(canvas.chosen_modes(modes, model, 2)) - 1
     if len(rows) != 2 or model.components.dtype.kind == "c":
         raise OptionError("A biplot needs two modes of real data. Use scores or components.")
@@ -142,7 +142,7 @@ def biplot(
     reach = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1).max() / 2
     tips = loadings[shown] * (0.8 * reach / (lengths.max() or 1))
     places = _apart(tips * 1.04, 0.075 * reach, 0.6 * reach)
-    names = [canvas.text(record.features.name(feature), 20) for feature in shown]
+    names = [canvas.text(state.features.name(feature), 20) for feature in shown]
     for name, tip, place in zip(names, tips, places, strict=True):
         arrow = {"arrowstyle": "-|>", "color": "0.15", "lw": 1, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", tip, (0, 0), arrowprops=arrow)

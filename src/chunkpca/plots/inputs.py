@@ -10,12 +10,12 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from chunkpca.budget import budget
 from chunkpca.data import Reader
+from chunkpca.engine.budget import budget
 from chunkpca.errors import MismatchError
 from chunkpca.labels.scores import arrange_scores
-from chunkpca.record import Record
-from chunkpca.sources.objects import Files, Scores, opened, paths_in
+from chunkpca.readers.objects import Files, Scores, opened, paths_in
+from chunkpca.state import State
 
 
 def sliceable(values: Any) -> Any:
@@ -29,19 +29,19 @@ def _read(reader: Reader, block_info: Any = None) -> Any:
     return reader.read(tuple(slice(*ends) for ends in block_info[None]["array-location"]))
 
 
-def scores_of(source: Any, record: Record, modes: Sequence[int]) -> xr.DataArray:
+def scores_of(source: Any, state: State, modes: Sequence[int]) -> xr.DataArray:
     """Some modes of what `PCA.transform` gave, or of a store's scores, with ``mode`` last."""
     if paths := paths_in(source):
         source = Files(paths, ("scores",))
     data = opened(Scores(source), budget(None), None)
-    field, samples, numbers = arrange_scores(data, record.features)
+    field, samples, numbers = arrange_scores(data, state.features)
     values = sliceable(field.values).transpose(field.sample_axes + field.feature_axes)
     attrs = {} if data.labels is None else data.labels[next(iter(data.arrays))].attrs
     scores = samples.labelled(values if field.feature_axes else values[..., None], "scores", attrs)
     if numbers is not None and numbers.dtype.kind in "iu":
         scores = scores.assign_coords(mode=numbers)
-    assert record.model is not None
-    count, given = len(record.model.variances), scores["mode"].values
+    assert state.model is not None
+    count, given = len(state.model.variances), scores["mode"].values
     if given.max() > count or not np.isin(modes, given).all() or scores.ndim < 2 or not scores.size:
         raise MismatchError(
             f"Scores of shape {scores.shape} do not hold modes {list(modes)} of a model that has "

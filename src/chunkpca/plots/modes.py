@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from chunkpca.core.block import Array
 from chunkpca.core.model import PatternKind
 from chunkpca.errors import OptionError
-from chunkpca.estimator import PCA
+from chunkpca.pca import PCA
 from chunkpca.plots import canvas, fields
 from chunkpca.plots.inputs import scores_of
 from chunkpca.plots.series import draw_scores
-from chunkpca.record import Record, no_units, own_units
+from chunkpca.state import State, no_units, own_units
 
 WIDTH, HEIGHT = 5.6, 2.7
 """Of a panel, in inches."""
@@ -25,7 +25,7 @@ MOST_VARIABLES = 4
 
 
 @dataclass(frozen=True)
-class Panel:
+class Subplot:
     title: str
     field: xr.DataArray
     scale: fields.Scale
@@ -54,10 +54,10 @@ def components(
         The slice of features with three or more dimensions, such as ``{"level": 500}``. By
         default, the one where each mode is strongest.
     """
-    record, model = canvas.fitted(pca)
+    state, model = canvas.fitted(pca)
     chosen = canvas.chosen_modes(modes, model, 4)
-    array = None if scores is None else scores_of(scores, record, chosen)
-    rows = panels_of(record, chosen, kind, at)
+    array = None if scores is None else scores_of(scores, state, chosen)
+    rows = panels_of(state, chosen, kind, at)
     height, width = grid_of(rows, array)
     figure = canvas.figure(WIDTH * width, HEIGHT * height + 0.2)
     draw_modes(figure, rows, array)
@@ -65,10 +65,10 @@ def components(
 
 
 def variables_of(
-    record: Record, values: Array, units: Any, at: Mapping[str, Any] | None
+    state: State, values: Array, units: Any, at: Mapping[str, Any] | None
 ) -> list[xr.DataArray]:
     """One value for each feature, on the grids of the variables that fit in a picture."""
-    dataset = record.features.labelled(values, {}, units)
+    dataset = state.features.labelled(values, {}, units)
     if unknown := [dim for dim in at or () if dim not in dataset.dims]:
         raise OptionError(
             f"at names {unknown[0]!r}, but the features lie along {list(dataset.dims)}."
@@ -80,12 +80,12 @@ def variables_of(
 
 
 def panels_of(
-    record: Record,
+    state: State,
     modes: Sequence[int],
     kind: Any = "components",
     at: Mapping[str, Any] | None = None,
-) -> list[list[Panel]]:
-    model, kinds = record.model, ("components", *get_args(PatternKind))
+) -> list[list[Subplot]]:
+    model, kinds = state.model, ("components", *get_args(PatternKind))
     assert model is not None
     if kind not in kinds:
         raise OptionError(f"kind={kind!r} is not one of {', '.join(kinds)}.")
@@ -93,7 +93,7 @@ def panels_of(
     units = own_units if kind == "covariance" else no_units
     rows = []
     for mode in modes:
-        arrays = variables_of(record, np.where(model.present, values[mode - 1], np.nan), units, at)
+        arrays = variables_of(state, np.where(model.present, values[mode - 1], np.nan), units, at)
         title = [canvas.mode_name(model, mode), "" if kind == "components" else kind]
         rows.append([p for array in arrays for p in _panels(array, title, len(arrays) > 1, at)])
     return rows
@@ -101,19 +101,19 @@ def panels_of(
 
 def _panels(
     array: xr.DataArray, title: list[str], named: bool, at: Mapping[str, Any] | None
-) -> Iterator[Panel]:
+) -> Iterator[Subplot]:
     index, where = fields.plane_of(array, at)
     field = array.isel(index, drop=True)
     name = ", ".join(filter(None, [*title, canvas.text(array.name) * named, where]))
     if field.dtype.kind != "c":
-        yield Panel(name, field, "signed")
+        yield Subplot(name, field, "signed")
         return
-    yield Panel(f"{name}: amplitude", field.copy(data=abs(field.values)), "plain")
+    yield Subplot(f"{name}: amplitude", field.copy(data=abs(field.values)), "plain")
     phase = field.copy(data=np.angle(field.values)).assign_attrs(units="radians")
-    yield Panel(f"{name}: phase", phase, "phase")
+    yield Subplot(f"{name}: phase", phase, "phase")
 
 
-def grid_of(rows: Sequence[Sequence[Panel]], scores: xr.DataArray | None) -> tuple[int, int]:
+def grid_of(rows: Sequence[Sequence[Subplot]], scores: xr.DataArray | None) -> tuple[int, int]:
     """A row for each mode, unless each has only one panel."""
     width = len(rows[0]) + (scores is not None)
     if width > 1 or len(rows) == 1:
@@ -122,7 +122,7 @@ def grid_of(rows: Sequence[Sequence[Panel]], scores: xr.DataArray | None) -> tup
     return -(-len(rows) // width), width
 
 
-def draw_modes(figure: Any, rows: Sequence[Sequence[Panel]], scores: xr.DataArray | None) -> None:
+def draw_modes(figure: Any, rows: Sequence[Sequence[Subplot]], scores: xr.DataArray | None) -> None:
     places = iter(figure.add_gridspec(*grid_of(rows, scores)))
     for i, row in enumerate(rows):
         for panel in row:

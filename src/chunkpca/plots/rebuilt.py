@@ -13,14 +13,14 @@ from matplotlib.figure import Figure
 from chunkpca.core.block import Array, Block, double
 from chunkpca.core.projection import Projection, Reconstruction
 from chunkpca.data import Box, is_dask
+from chunkpca.engine.matrix import Field
 from chunkpca.errors import OptionError
-from chunkpca.estimator import PCA
 from chunkpca.labels.arranging import Arranged, align
-from chunkpca.matrix import Field
+from chunkpca.pca import PCA
 from chunkpca.plots import canvas, fields
 from chunkpca.plots.inputs import sliceable
 from chunkpca.plots.modes import HEIGHT, variables_of
-from chunkpca.record import Record, own_units
+from chunkpca.state import State, own_units
 
 Read = Callable[[Box], tuple[Array, Array]]
 Row = tuple[str, xr.DataArray, xr.DataArray]
@@ -53,26 +53,26 @@ def reconstruction(
     at : mapping, optional
         As for `components`.
     """
-    record, model = canvas.fitted(pca)
+    state, model = canvas.fitted(pca)
     chosen = np.array(canvas.chosen_modes(modes, model, len(model.variances))) - 1
-    arranged, order = align(pca._open(data), record.features)
+    arranged, order = align(pca._open(data), state.features)
     samples = arranged.samples
     places = samples.labelled(np.broadcast_to(np.nan, samples.shape), "")
-    read = partial(_pair, record, arranged, order, chosen)
+    read = partial(_pair, state, arranged, order, chosen)
     if feature is None:
         positions = np.atleast_1d(sample).tolist()
-        rows = [row for i in positions for row in _of_sample(record, places, read, i, at)]
+        rows = [row for i in positions for row in _of_sample(state, places, read, i, at)]
     else:
-        rows = [_of_feature(record, places, read, feature)]
+        rows = [_of_feature(state, places, read, feature)]
     return _draw(rows, len(chosen), at)
 
 
 def _of_sample(
-    record: Record, places: xr.DataArray, read: Read, sample: int, at: Mapping[str, Any] | None
+    state: State, places: xr.DataArray, read: Read, sample: int, at: Mapping[str, Any] | None
 ) -> Iterator[Row]:
     index = np.unravel_index(_position(sample, places.size, "sample"), places.shape)
     values = read(tuple(slice(i, i + 1) for i in index))
-    originals, rebuilt = (variables_of(record, v[0], own_units, at) for v in values)
+    originals, rebuilt = (variables_of(state, v[0], own_units, at) for v in values)
     where = ", ".join(
         f"{dim}={fields.label_of(places[dim].values[i])}"
         for dim, i in zip(places.dims, index, strict=True)
@@ -81,13 +81,13 @@ def _of_sample(
         yield f"{one.name}, {where}" if len(originals) > 1 else where, one, other
 
 
-def _of_feature(record: Record, places: xr.DataArray, read: Read, feature: int) -> Row:
-    column = _position(feature, record.features.size, "feature")
-    side = max(int((MOST_VALUES / record.features.size) ** (1 / max(places.ndim, 1))), 2)
+def _of_feature(state: State, places: xr.DataArray, read: Read, feature: int) -> Row:
+    column = _position(feature, state.features.size, "feature")
+    side = max(int((MOST_VALUES / state.features.size) ** (1 / max(places.ndim, 1))), 2)
     box = tuple(fields.thinning(places.sizes, side).values())
     grid = places[box]
     original, rebuilt = (grid.copy(data=v[:, column].reshape(grid.shape)) for v in read(box))
-    return record.features.name(column) + ", thinned" * (grid.size < places.size), original, rebuilt
+    return state.features.name(column) + ", thinned" * (grid.size < places.size), original, rebuilt
 
 
 def _position(position: Any, size: int, name: str) -> int:
@@ -97,17 +97,17 @@ def _position(position: Any, size: int, name: str) -> int:
 
 
 def _pair(
-    record: Record, arranged: Arranged, order: Array | None, modes: Array, box: Box
+    state: State, arranged: Arranged, order: Array | None, modes: Array, box: Box
 ) -> tuple[Array, Array]:
     """A box of samples as rows in the model's order of features, and their reconstructions."""
-    model, samples = record.model, arranged.samples
+    model, samples = state.model, arranged.samples
     assert model is not None
     values = np.hstack([_rows(field, box) for field in arranged.matrix.fields])
     values = values if order is None else values[:, np.argsort(order)]
-    groups = samples.groups(record.options.anomalies)
+    groups = samples.groups(state.options.anomalies)
     groups = None if groups is None else groups.reshape(samples.shape)[box].ravel()
     block = Block.of(values, groups=groups)
-    projection = Projection.of(model, values.dtype, record.options.missing, False, record.n_filled)
+    projection = Projection.of(model, values.dtype, state.options.missing, False, state.n_filled)
     scores = projection.finish(projection.share(block), block.rows, groups)
     return values.real, Reconstruction.of(model, modes, scores.dtype)(scores[:, modes], groups).real
 

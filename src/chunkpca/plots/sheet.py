@@ -8,18 +8,18 @@ from typing import Any
 import xarray as xr
 from matplotlib.figure import Figure
 
-from chunkpca.api import load
 from chunkpca.errors import OptionError
-from chunkpca.estimator import PCA
+from chunkpca.functions import load
 from chunkpca.labels.dims import holds_dates
+from chunkpca.pca import PCA
 from chunkpca.plots import canvas, clouds
 from chunkpca.plots.colours import MOST_CLASSES
 from chunkpca.plots.inputs import scores_of
 from chunkpca.plots.modes import HEIGHT, WIDTH, draw_modes, grid_of, panels_of
 from chunkpca.plots.series import time_of
 from chunkpca.plots.variance import scree
-from chunkpca.sources.places import Pathlike, resolved
-from chunkpca.sources.zarr.stores import open_node
+from chunkpca.readers.places import Pathlike, resolved
+from chunkpca.readers.zarr.stores import open_node
 
 TOP = 4.2
 """The height of the first row, in inches."""
@@ -40,18 +40,18 @@ def summary(model: PCA | Pathlike, scores: Any = None, color: Any = None) -> Fig
     if isinstance(model, str | os.PathLike) and scores is None:
         store: Any = open_node(resolved(model), None)
         scores = model if "scores" in store else None
-    record, fit = canvas.fitted(pca)
+    state, fit = canvas.fitted(pca)
     if scores is None and color is not None:
         raise OptionError(
             "This model holds no scores to colour. Leave out color (--color), or give a Zarr "
             "output of reduce or transform."
         )
     modes = canvas.chosen_modes(None, fit, 4 if scores is None else 3)
-    array = None if scores is None else scores_of(scores, record, modes)
+    array = None if scores is None else scores_of(scores, state, modes)
     if array is not None and array.size <= clouds.MOST_POINTS * len(modes):
         array = array.compute()  # Once, and not for each panel.
 
-    rows = panels_of(record, modes)
+    rows = panels_of(state, modes)
     height, width = grid_of(rows, array)
     figure = canvas.figure(WIDTH * max(width, 2) + 0.8, TOP + HEIGHT * height)
     parts = figure.add_gridspec(2, height_ratios=[TOP, HEIGHT * height])
@@ -62,7 +62,7 @@ def summary(model: PCA | Pathlike, scores: Any = None, color: Any = None) -> Fig
         color = _telling_label(array) if color is None else color
         table = (
             rows[0][0].field.ndim == 1
-            and record.features.size <= 30
+            and state.features.size <= 30
             and fit.components.dtype.kind != "c"
         )
         draw = clouds.biplot if table else clouds.scores

@@ -10,14 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from chunkpca import learning
 from chunkpca.core.block import Array
 from chunkpca.display import percent
 from chunkpca.errors import ChunkPCAError
-from chunkpca.estimator import PCA
+from chunkpca.pca import PCA
 from chunkpca.plots import canvas
-from chunkpca.record import Record
 from chunkpca.solvers.table import SOLVERS
+from chunkpca.state import State
+from chunkpca.summarised import solved
 
 QUICK = 1024
 """Up to this many features, factorising a summary again takes no time to speak of."""
@@ -29,9 +29,9 @@ def scree(pca: PCA, *, log: bool = False, ax: Any = None) -> Figure:
 
     Some modes beyond the cut are shown in grey, where the model's summary still holds them.
     """
-    record, model = canvas.fitted(pca)
+    state, model = canvas.fitted(pca)
     kept = len(model.variances)
-    shares = np.concatenate([model.ratios, _beyond(record, kept)])
+    shares = np.concatenate([model.ratios, _beyond(state, kept)])
     modes, totals = np.arange(1, len(shares) + 1), shares.cumsum()
     ax = canvas.axes(ax)
     for part, colour in (slice(kept), canvas.BLUE), (slice(kept, None), canvas.GREY):
@@ -55,7 +55,7 @@ def scree(pca: PCA, *, log: bool = False, ax: Any = None) -> Figure:
     right.yaxis.set_major_formatter(PercentFormatter(1))
     if totals[kept - 1] < 1 - 1e-12:
         right.axvline(kept + 0.5, color="0.2", ls="--", lw=1)
-    if isinstance(asked := record.options.n_components, float) and asked < 1:
+    if isinstance(asked := state.options.n_components, float) and asked < 1:
         right.axhline(asked, color=canvas.RED, ls=":", lw=1)
     holds = "mode holds" if kept == 1 else "modes hold"
     ax.set_title(f"{kept:,} {holds} {percent(totals[kept - 1], 1)} of the variance")
@@ -66,19 +66,15 @@ def _in_percent(share: float, _: Any) -> str:
     return f"{100 * share:g}%"
 
 
-def _beyond(record: Record, kept: int) -> Array:
-    summary = record.summary
-    if summary is not None and SOLVERS[record.solver].exact and record.features.size <= QUICK:
+def _beyond(state: State, kept: int) -> Array:
+    summary = state.summary
+    if summary is not None and SOLVERS[state.solver].exact and state.features.size <= QUICK:
         most = min(summary.moments.n_used, int(summary.moments.present.sum()))
         count = min(kept + max(kept // 2, 8), most)
         # A picture needs few digits, and can do without modes that the summary cannot resolve.
-        options = replace(record.options, n_components=count, tol=1e-2)
+        options = replace(state.options, n_components=count, tol=1e-2)
         with suppress(ChunkPCAError):
-            wider = (
-                record
-                if count <= kept
-                else learning.solved(replace(record, model=None, options=options))
-            )
+            wider = state if count <= kept else solved(replace(state, model=None, options=options))
             assert wider.model is not None
             return wider.model.ratios[kept:]
     return np.zeros(0)

@@ -18,6 +18,8 @@ from chunkpca.core.kernels.eigen import eigh, eigh_noise, graded_eigh
 from chunkpca.core.kernels.products import gram, tile_height
 from chunkpca.core.spectrum import Goal, Spectrum, angles, svd_error, with_noise
 from chunkpca.core.summaries.scatter import Scatter
+from chunkpca.engine.passes import Passes
+from chunkpca.engine.tiling import Tiling
 from chunkpca.errors import ChunkPCAError
 from chunkpca.options import Options
 from chunkpca.planning.costs import (
@@ -34,12 +36,10 @@ from chunkpca.planning.costs import (
     touch_seconds,
 )
 from chunkpca.planning.plan import Plan
-from chunkpca.planning.reading import Reading
-from chunkpca.solvers.problem import FellShort, Problem, Solution
+from chunkpca.planning.read_cost import ReadCost
+from chunkpca.solvers.problem import CheckFailed, Problem, Solution
 from chunkpca.solvers.solver import Solver
 from chunkpca.solvers.tsqr import Tsqr
-from chunkpca.tasks.passes import Passes
-from chunkpca.tasks.tiling import Tiling
 
 PILOT_SHARE = 0.02
 """Of the whole cost, the most that an early look may take."""
@@ -74,20 +74,20 @@ class Covariance(Solver):
     def is_outdone(self, shape: tuple[int, int], rivals: Collection[str]) -> bool:
         return shape[0] <= shape[1] and "tsqr" in rivals
 
-    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+    def settings(self, reading: ReadCost, demand: Demand) -> Iterator[Setting]:
         (n_samples, width), count = reading.shape, demand.components(reading)
         by_window = _needs_windows(n_samples, width, count)
         wide = width >= (SINGLE_FROM_WIDTH_BY_WINDOW if by_window else SINGLE_FROM_WIDTH)
         tall = n_samples >= SINGLE_FROM_TILES * tile_height(width)
         yield Setting(count, wide and tall and gram_gains_from_single(reading, demand))
 
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         return gram_panel_lines(reading)
 
-    def fallback_cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost | None:
+    def fallback_cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost | None:
         return Tsqr().cost(reading, tiling, setting) if reading.width <= _WIDEST_FALLBACK else None
 
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
         square = reading.width**2 * reading.wide
         seconds, room = eigh_cost(reading.width, setting.components, reading.wide)
         merging = (
@@ -147,7 +147,7 @@ def _judge(excess: float, spectrum: Spectrum, plan: Plan) -> None:
     if not excess <= 1:
         resolved = plan.setting.single and (spectrum.error < spectrum.squares / 4).all()
         reason = "the smallest variances are lost in a covariance matrix"
-        raise FellShort(reason, ("covariance",) if resolved else ("tsqr",))
+        raise CheckFailed(reason, ("covariance",) if resolved else ("tsqr",))
 
 
 def _spectrum(scatter: Scatter, goal: Goal, problem: Problem) -> tuple[Spectrum, float]:

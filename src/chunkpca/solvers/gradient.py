@@ -16,6 +16,8 @@ from chunkpca.core.block import CACHED, Array, Block, double, squared
 from chunkpca.core.kernels.eigen import eigh, eigh_noise
 from chunkpca.core.kernels.products import image, tiles_of
 from chunkpca.core.spectrum import Spectrum
+from chunkpca.engine.passes import Passes
+from chunkpca.engine.tiling import Tiling
 from chunkpca.options import Options
 from chunkpca.planning.costs import (
     DOUBLE,
@@ -24,11 +26,9 @@ from chunkpca.planning.costs import (
     Setting,
 )
 from chunkpca.planning.plan import Plan
-from chunkpca.planning.reading import MB, Reading
+from chunkpca.planning.read_cost import MB, ReadCost
 from chunkpca.solvers.problem import Problem, Solution, survey
 from chunkpca.solvers.solver import Solver
-from chunkpca.tasks.passes import Passes
-from chunkpca.tasks.tiling import Tiling
 
 ENOUGH = 1e-2
 """A relative residual this small puts a true variance within as much of the one found."""
@@ -77,14 +77,14 @@ class Gradient(Solver):
         )
         return Solution(moments, goal, spectrum, history=np.array(losses))
 
-    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+    def settings(self, reading: ReadCost, demand: Demand) -> Iterator[Setting]:
         count = demand.components(reading)
         yield Setting(count, width=min(count + 2, reading.width))
 
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         return [max(24 * setting.components, options.batch_size or 1)]
 
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
         block = setting.width * reading.width * reading.wide
         return Cost(
             sweeps=21,

@@ -23,6 +23,8 @@ from chunkpca.core.kernels.qr import householder, triangle_of
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.spectrum import Goal, angles, spectrum_of_factor
 from chunkpca.core.summaries.moments import Moments, Strips
+from chunkpca.engine.passes import Passes
+from chunkpca.engine.tiling import Tiling
 from chunkpca.options import Options
 from chunkpca.planning.costs import (
     DOUBLE,
@@ -40,9 +42,9 @@ from chunkpca.planning.costs import (
     touch_seconds,
 )
 from chunkpca.planning.plan import Plan
-from chunkpca.planning.reading import Reading
+from chunkpca.planning.read_cost import ReadCost
 from chunkpca.solvers.problem import (
-    FellShort,
+    CheckFailed,
     Parts,
     Problem,
     Solution,
@@ -51,8 +53,6 @@ from chunkpca.solvers.problem import (
     side_by_side,
 )
 from chunkpca.solvers.solver import Solver
-from chunkpca.tasks.passes import Passes
-from chunkpca.tasks.tiling import Tiling
 
 _FOR_A_SUMMARY = 0.1
 """Seconds by which it must beat a solver whose model can be updated."""
@@ -117,16 +117,16 @@ class Gram(Solver):
         """It leaves no summary to merge."""
         return seconds + (_FOR_A_SUMMARY if shape[1] <= MERGEABLE_WIDTH else 0)
 
-    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+    def settings(self, reading: ReadCost, demand: Demand) -> Iterator[Setting]:
         count, in_single = demand.components(reading), gram_gains_from_single(reading, demand)
         yield Setting(count, in_single)
         while demand.is_share and (count := count // 2) >= demand.at_least:
             yield Setting(count, in_single)
 
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         return gram_panel_lines(reading)
 
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
         square, count = (
             reading.width**2 * reading.wide,
             min(setting.components + SPARE, reading.width),
@@ -217,7 +217,7 @@ def _by_triangle(
     if plan.peak_memory + 4 * n_samples**2 * double(problem.raw).itemsize > max(
         plan.memory, plan.peak_memory + (4 << 20)
     ):
-        raise FellShort("the smallest variances are lost in a Gram matrix", ("tsqr",))
+        raise CheckFailed("the smallest variances are lost in a Gram matrix", ("tsqr",))
     prepare = problem.preparation(moments)
     step: Callable[[Block], Array] = partial(_triangle, prepare, goal.tol / 1000)
     _, values, left = svd(passes.fold("Triangle", step, householder))

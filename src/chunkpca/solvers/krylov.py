@@ -21,8 +21,10 @@ from chunkpca.core.kernels.qr import orthonormal
 from chunkpca.core.kernels.sparse import FULL_FROM
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.spectrum import Goal, Spectrum
+from chunkpca.core.summaries.first_product import FirstProduct
 from chunkpca.core.summaries.moments import Moments
-from chunkpca.core.summaries.probe import Probe
+from chunkpca.engine.passes import Passes
+from chunkpca.engine.tiling import Tiling
 from chunkpca.options import Options
 from chunkpca.planning.costs import (
     DOUBLE,
@@ -36,12 +38,10 @@ from chunkpca.planning.costs import (
     touch_seconds,
 )
 from chunkpca.planning.plan import Plan
-from chunkpca.planning.reading import Reading
+from chunkpca.planning.read_cost import ReadCost
 from chunkpca.solvers.krylov_search import Search, usual_steps
-from chunkpca.solvers.problem import FellShort, Problem, Solution, lift, survey
+from chunkpca.solvers.problem import CheckFailed, Problem, Solution, lift, survey
 from chunkpca.solvers.solver import Solver
-from chunkpca.tasks.passes import Passes
-from chunkpca.tasks.tiling import Tiling
 
 MOST_BIAS = 10
 """How many times less than its fair share a feature may have of the first product."""
@@ -64,7 +64,7 @@ class Krylov(Solver):
     def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
         tiling, start = plan.tiling, problem.start
         at_hand = passes.matrix.in_memory or plan.shape[0] <= (tiling.slab or tiling.held)
-        if start is None and starts_early(tiling.across, at_hand):
+        if start is None and starts_early(tiling.by_columns, at_hand):
             moments, start = _survey_and_step(passes, plan, problem)
         else:
             moments = survey(passes)
@@ -75,7 +75,7 @@ class Krylov(Solver):
         del start
         spectrum, prepare, n_roundings = search.run(), search.prepare, search.n_roundings
         del search
-        if plan.tiling.across:
+        if plan.tiling.by_columns:
             rows = lift(passes, spectrum.vectors.conj(), prepare, keep=True)
             rows = orthonormal(rows if goal.live.all() else rows[:, goal.live])
             spectrum = replace(spectrum, vectors=rows).spread_over(goal.live)
@@ -97,10 +97,10 @@ class Krylov(Solver):
         mergeable = shape[1] <= MERGEABLE_WIDTH
         return seconds * _DOUBT + (_FOR_A_SUMMARY if mergeable else _FOR_A_DIRECT_SOLVER)
 
-    def sweeps_saved(self, across: bool, at_hand: bool) -> int:
-        return int(starts_early(across, at_hand))
+    def sweeps_saved(self, by_columns: bool, at_hand: bool) -> int:
+        return int(starts_early(by_columns, at_hand))
 
-    def settings(self, reading: Reading, demand: Demand) -> Iterator[Setting]:
+    def settings(self, reading: ReadCost, demand: Demand) -> Iterator[Setting]:
         count, most = demand.components(reading), min(reading.shape)
         if demand.is_share:
             count = min(max(2 * demand.at_least, _FEWEST_FOR_A_SHARE), most)
@@ -118,13 +118,13 @@ class Krylov(Solver):
                     count, in_single, min(width, reading.width), min(capacity, reading.width)
                 )
 
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         least = int(6 * setting.width / (reading.density or 1) ** 0.5)
         # Passes over held panels are so short that longer panels save much scheduling.
         long = 4 * reading.panel_lines
         return [least, long] if long > least else [least]
 
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
         steps = usual_steps(setting)
         narrow = reading.wide // 2 if setting.single else reading.wide
         if reading.density is None:
@@ -152,17 +152,17 @@ class Krylov(Solver):
             and not (reading.in_memory or reading.lazy)
             and reading.cell == narrow
         )
-        lifted = reading.across * setting.components * reading.lines * reading.wide
+        lifted = reading.by_columns * setting.components * reading.lines * reading.wide
         return Cost(
-            sweeps=1 + steps + reading.across,
-            seconds=(steps + reading.across / 2) * (step * reading.wide / 8 + merging)
+            sweeps=1 + steps + reading.by_columns,
+            seconds=(steps + reading.by_columns / 2) * (step * reading.wide / 8 + merging)
             + 4 * touch_seconds(reading),
             final_seconds=steps
             * (
                 reading.width * setting.width * (6 * setting.capacity * DOUBLE + 30 * TOUCH)
                 + seconds / 3
             )
-            + reading.across * 5 * reading.lines * setting.components**2 * DOUBLE,
+            + reading.by_columns * 5 * reading.lines * setting.components**2 * DOUBLE,
             task_bytes=tiling.length
             * (reading.width * cell * (not in_place) + 2 * setting.width * narrow)
             + sparse_copy_bytes(reading, tiling)
@@ -174,9 +174,9 @@ class Krylov(Solver):
         )
 
 
-def starts_early(across: bool, at_hand: bool) -> bool:
+def starts_early(by_columns: bool, at_hand: bool) -> bool:
     """Whether the first product shares the pass that finds the means, to save a read."""
-    return not (across or at_hand)
+    return not (by_columns or at_hand)
 
 
 def _with_rounded_values(
@@ -188,7 +188,7 @@ def _with_rounded_values(
     error += spectrum.error
     if not (error <= goal.tol * spectrum.squares).all():
         reason = "the smallest variances are lost in single precision"
-        raise FellShort(reason, ("krylov",), start=spectrum.vectors)
+        raise CheckFailed(reason, ("krylov",), start=spectrum.vectors)
     return replace(spectrum, error=error)
 
 
@@ -200,17 +200,17 @@ def _survey_and_step(passes: Passes, plan: Plan, problem: Problem) -> tuple[Mome
     recipe, random = problem.recipe, np.random.default_rng(problem.options.random_state)
     dtype = (single if plan.setting.single else double)(problem.raw)
     vectors = random.standard_normal((plan.setting.width, plan.shape[1]), np.float32).astype(dtype)
-    step = partial(Probe.of_block, vectors=vectors)
-    probe = passes.fold("Means", step, partial(Probe.merge, vectors=vectors))
+    step = partial(FirstProduct.of_block, vectors=vectors)
+    first = passes.fold("Means", step, partial(FirstProduct.merge, vectors=vectors))
     with np.errstate(over="ignore", invalid="ignore"):  # The goal refuses what overflows.
-        raw, sizes = (np.sqrt(r.squares(probe.moments)) for r in (Recipe(recipe.center), recipe))
+        raw, sizes = (np.sqrt(r.squares(first.moments)) for r in (Recipe(recipe.center), recipe))
         if not (_fair(raw, sizes) <= MOST_BIAS * raw)[sizes > 0].all():
-            return probe.moments, None
-    images = probe.images
+            return first.moments, None
+    images = first.images
     if not recipe.center:
-        images = images + image(vectors, probe.moments.mean_rows)
-    images *= recipe.factor(probe.moments)
-    return probe.moments, images / (abs(images).max() or 1)
+        images = images + image(vectors, first.moments.mean_rows)
+    images *= recipe.factor(first.moments)
+    return first.moments, images / (abs(images).max() or 1)
 
 
 def _fair(shares: Array, sizes: Array) -> Array:

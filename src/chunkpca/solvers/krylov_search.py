@@ -18,10 +18,10 @@ from chunkpca.core.model import tie_windows
 from chunkpca.core.spectrum import NULL, Goal, Spectrum
 from chunkpca.core.summaries.images import Images
 from chunkpca.core.summaries.moments import Moments
+from chunkpca.engine.passes import Passes
 from chunkpca.planning.costs import Setting
 from chunkpca.planning.plan import Plan
-from chunkpca.solvers.problem import FellShort, Problem, check_room, lines
-from chunkpca.tasks.passes import Passes
+from chunkpca.solvers.problem import CheckFailed, Problem, check_room, lines
 
 DIRECT = ("covariance", "tsqr", "gram")
 """The solvers that may take over."""
@@ -54,12 +54,12 @@ class Search:
     ) -> None:
         self.passes, self.plan, self.problem = passes, plan, replace(problem, start=None)
         self.moments, self.goal = moments, goal
-        self.across, self.single = plan.tiling.across, plan.setting.single
+        self.by_columns, self.single = plan.tiling.by_columns, plan.setting.single
         self.prepare = problem.preparation(moments, self.single)
         seed = problem.options.random_state
         self.random = np.random.default_rng(seed)
         weights = (
-            np.ones(plan.shape[0]) if self.across else np.sqrt(problem.recipe.squares(moments))
+            np.ones(plan.shape[0]) if self.by_columns else np.sqrt(problem.recipe.squares(moments))
         )
         self.space = Lanczos(plan.setting.capacity, weights, double(problem.raw), seed)
         self.band = self.width = plan.setting.width
@@ -67,7 +67,7 @@ class Search:
         self.probes: Probes | None = None
         """What the next step multiplies in double precision too."""
         self.miss: Miss | None = None
-        self._begin(None if self.across else problem.start)
+        self._begin(None if self.by_columns else problem.start)
         self.steps = self.fresh_starts = self.sign_steps = 0
 
     @property
@@ -99,7 +99,7 @@ class Search:
                     return spectrum
             if full:
                 space.shrink(ritz, min(keep, setting.capacity - self.band - self.width))
-        raise FellShort(f"the spectrum is too flat to settle in {self.steps} passes", DIRECT)
+        raise CheckFailed(f"the spectrum is too flat to settle in {self.steps} passes", DIRECT)
 
     def _begin(self, vectors: Array | None) -> None:
         self.probes = self.miss = None
@@ -112,7 +112,7 @@ class Search:
         probes = self.probes.vectors if self.probes else waiting[:0].copy()
         images = self.passes.fold(
             f"Krylov step {self.steps}",
-            partial(_images, vectors, probes, self.across),
+            partial(_images, vectors, probes, self.by_columns),
             partial(Images.merge, vectors=vectors),
             self.prepare,
         )
@@ -134,7 +134,7 @@ class Search:
             return verdict
         # Until the leading values have settled, the count that they suggest is too high.
         if verdict.next is not Next.STEP or (verdict.error < 1e-2 * ritz.values[:room]).all():
-            start = None if self.across else self.space.vectors(ritz.coordinates[:room])
+            start = None if self.by_columns else self.space.vectors(ritz.coordinates[:room])
             check_room(count, self.plan, start)
         return None
 
@@ -160,7 +160,7 @@ class Search:
             # Products of the Ritz vectors themselves are rounded in proportion to their own sizes.
             self.fresh_starts += 1
             if self.fresh_starts > MOST_FRESH_STARTS:
-                raise FellShort("rounding hides the smallest variances", DIRECT)
+                raise CheckFailed("rounding hides the smallest variances", DIRECT)
             if self.single:
                 self.single, self.prepare = False, self.problem.preparation(self.moments)
                 self.passes.forget(growth=2)
@@ -181,7 +181,7 @@ class Search:
         if self.steps < FEWEST_FLAT_STEPS and verdict.angle.max() > 0.1 and not space.exhausted:
             return None
         vectors = space.vectors(ritz.coordinates[:count])
-        if self.sign_steps < 2 and not (self.across or space.exhausted):
+        if self.sign_steps < 2 and not (self.by_columns or space.exhausted):
             self.sign_steps += 1
             if _sign_is_unsure(vectors, verdict.angle):
                 return None
@@ -190,8 +190,8 @@ class Search:
         # The steps give the residuals that mend small loadings, unless rounding dwarfs a feature.
         unit = self.prepare.unit**2
         sizes = self.problem.recipe.squares(self.moments) / unit
-        dwarfed = not self.across and self._dwarfs_some_feature(sizes, ritz.values[0])
-        if not (self.across or dwarfed):
+        dwarfed = not self.by_columns and self._dwarfs_some_feature(sizes, ritz.values[0])
+        if not (self.by_columns or dwarfed):
             spectrum = spectrum.mended(sizes, space.residuals(ritz.coordinates[:count]))
         if verdict.next is Next.POLISH:
             spare = space.vectors(ritz.coordinates[count : count + SPARE])
@@ -210,7 +210,7 @@ class Search:
         return self.miss is not None and self.miss.spoils_loadings(sizes)
 
     def _exact_images(self, name: str, vectors: Array) -> Array:
-        step = partial(_exact_images, vectors, self.across)
+        step = partial(_exact_images, vectors, self.by_columns)
         return self.passes.fold(name, step, add, self.prepare)
 
     def _polished(self, spectrum: Spectrum, spare: Array) -> Spectrum:
@@ -219,21 +219,21 @@ class Search:
         Rounding in the steps that found the vectors then matters only to second order.
         """
         vectors, count = orthonormal(np.vstack([spectrum.vectors, spare])), len(spectrum.squares)
-        step = partial(_gram_of_scores, vectors, self.across)
+        step = partial(_gram_of_scores, vectors, self.by_columns)
         squares, turn = graded_eigh(self.passes.fold("Variances", step, add, self.prepare))
         return replace(spectrum, squares=squares[:count], vectors=turn[:count] @ vectors)
 
 
-def _images(vectors: Array, probes: Array, across: bool, block: Block) -> Images:
-    return Images.of_lines(lines(block, across), vectors, probes)
+def _images(vectors: Array, probes: Array, by_columns: bool, block: Block) -> Images:
+    return Images.of_lines(lines(block, by_columns), vectors, probes)
 
 
-def _exact_images(probes: Array, across: bool, block: Block) -> Array:
-    return image_in_double(probes, lines(block, across))
+def _exact_images(probes: Array, by_columns: bool, block: Block) -> Array:
+    return image_in_double(probes, lines(block, by_columns))
 
 
-def _gram_of_scores(vectors: Array, across: bool, block: Block) -> Array:
-    return gram_of_scores(vectors, lines(block, across))
+def _gram_of_scores(vectors: Array, by_columns: bool, block: Block) -> Array:
+    return gram_of_scores(vectors, lines(block, by_columns))
 
 
 def _repeats(values: Array, copies: int, tol: float) -> bool:

@@ -16,9 +16,9 @@ from chunkpca.core.summaries.moments import Moments, Strips
 from chunkpca.core.summaries.scatter import Scatter
 from chunkpca.core.summaries.sketch import Sketch
 from chunkpca.core.summaries.triangle import Triangle
+from chunkpca.engine.passes import Passes
 from chunkpca.options import Options
 from chunkpca.planning.plan import Plan
-from chunkpca.tasks.passes import Passes
 
 Summary = Scatter | Triangle | Sketch
 Parts = tuple[tuple[Index, Array], ...]
@@ -59,7 +59,7 @@ class Solution:
         return cls(moments, goal, Spectrum(none, vectors, none, none), summary)
 
 
-class FellShort(Exception):
+class CheckFailed(Exception):
     """A solver's own check failed. It says which solvers may do better, and with what."""
 
     def __init__(
@@ -77,12 +77,12 @@ class FellShort(Exception):
 def check_room(count: int, plan: Plan, start: Array | None = None) -> None:
     if count > plan.setting.components:
         reason = f"that share of variance takes at least {count:,} components"
-        raise FellShort(reason, (), count, plan.setting.single, start)
+        raise CheckFailed(reason, (), count, plan.setting.single, start)
 
 
 def survey(passes: Passes) -> Moments:
     """One pass for the means and spreads, which also finds masks and bad values."""
-    if passes.tiling.across:
+    if passes.tiling.by_columns:
         strips = passes.fold("Means", Strips.of_block, Strips.merge)
         return strips.moments(passes.matrix.shape[1])
     return passes.fold("Means", Moments.of_block, Moments.merge)
@@ -110,6 +110,6 @@ def _lifted(left: Array, prepare: Preparation | None, block: Block) -> Parts:
     return ((block.columns, left @ (prepare(block) if prepare else block).values),)
 
 
-def lines(block: Block, across: bool) -> Any:
+def lines(block: Block, by_columns: bool) -> Any:
     """A prepared block with the lines of its pass as rows."""
-    return block.values.T if across else block.values
+    return block.values.T if by_columns else block.values

@@ -9,6 +9,8 @@ import numpy as np
 
 from chunkpca.core.block import EPS, squared
 from chunkpca.core.summaries.sketch import Sketch, sketch_height
+from chunkpca.engine.passes import Passes
+from chunkpca.engine.tiling import Tiling
 from chunkpca.options import Options
 from chunkpca.planning.costs import (
     DOUBLE,
@@ -18,12 +20,10 @@ from chunkpca.planning.costs import (
     sparse_copy_bytes,
 )
 from chunkpca.planning.plan import Plan
-from chunkpca.planning.reading import Reading
+from chunkpca.planning.read_cost import ReadCost
 from chunkpca.solvers.problem import Problem, Solution
 from chunkpca.solvers.solver import Solver
 from chunkpca.solvers.tsqr import spectrum_of_rows
-from chunkpca.tasks.passes import Passes
-from chunkpca.tasks.tiling import Tiling
 
 
 class Sketching(Solver):
@@ -32,10 +32,10 @@ class Sketching(Solver):
     def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
         return finish(summarise(passes, problem), problem)
 
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         return [24 * setting.components]
 
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
         height = sketch_height(setting.components)
         factor = min(height, reading.lines + 1) * reading.width * reading.wide
         tile = min(3 * height, tiling.length) * reading.width * reading.wide

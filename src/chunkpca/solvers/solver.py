@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import ClassVar
 
+from chunkpca.engine.passes import Passes
 from chunkpca.errors import OptionError
 from chunkpca.options import Options
 from chunkpca.planning.costs import Costed
 from chunkpca.planning.plan import Plan
 from chunkpca.solvers.problem import Problem, Solution
-from chunkpca.tasks.passes import Passes
 
 
 class Solver(Costed):
@@ -25,7 +25,7 @@ class Solver(Costed):
 
     @abstractmethod
     def solve(self, passes: Passes, plan: Plan, problem: Problem) -> Solution:
-        """Raises `FellShort` if its own check fails and another plan may do better."""
+        """Raises `CheckFailed` if its own check fails and another plan may do better."""
 
     def check(self, options: Options) -> None:
         """Refuse options that have no meaning for this solver."""

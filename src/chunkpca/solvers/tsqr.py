@@ -12,6 +12,8 @@ from chunkpca.core.block import Array
 from chunkpca.core.spectrum import Goal, Spectrum, spectrum_of_factor, with_noise
 from chunkpca.core.summaries.moments import Moments
 from chunkpca.core.summaries.triangle import Triangle, tallest_stack
+from chunkpca.engine.passes import Passes
+from chunkpca.engine.tiling import Tiling
 from chunkpca.errors import AccuracyError
 from chunkpca.options import Options
 from chunkpca.planning.costs import (
@@ -25,11 +27,9 @@ from chunkpca.planning.costs import (
     tile_bytes,
 )
 from chunkpca.planning.plan import Plan
-from chunkpca.planning.reading import Reading
+from chunkpca.planning.read_cost import ReadCost
 from chunkpca.solvers.problem import Problem, Solution
 from chunkpca.solvers.solver import Solver
-from chunkpca.tasks.passes import Passes
-from chunkpca.tasks.tiling import Tiling
 
 
 class Tsqr(Solver):
@@ -43,10 +43,10 @@ class Tsqr(Solver):
         too_wide = shape[1] > MERGEABLE_WIDTH and "gram" in rivals
         return "covariance" in rivals and (shape[0] > shape[1] or too_wide)
 
-    def panel_lines(self, reading: Reading, setting: Setting, options: Options) -> list[int]:
+    def panel_lines(self, reading: ReadCost, setting: Setting, options: Options) -> list[int]:
         return [16 * reading.width if reading.lines > reading.width else 1]
 
-    def cost(self, reading: Reading, tiling: Tiling, setting: Setting) -> Cost:
+    def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
         line, rank = reading.width * reading.wide, min(reading.lines, reading.width)
         waits = tiling.length <= tallest_stack(reading.width)
         stack = min(

@@ -1,1 +1,0 @@
-"""The result store: its schema, its one safe writer and its reader."""
