@@ -50,6 +50,12 @@ def tall(start=0):
     return table(50_000, 64, start).astype("f4")
 
 
+def stuck():
+    x = tall()
+    x[5000:7900, 7] = 999.9
+    return x
+
+
 KINDS = {
     "covariance": (plain, {"solver": "covariance", "scale": True, "weights": np.arange(1.0, 7)}),
     "single-precision covariance": (tall, {"solver": "covariance"}),
@@ -85,6 +91,8 @@ def write(folder):
         answers[f"{kind} scores"] = np.asarray(pca.transform(data()))[:40]
         if kind == "single-precision covariance":
             pca.partial_fit(table(40, 64, 50_000).astype("f4")).save(folder / "updated")
+    with mock.patch("chunkpca.planning.costs.SINGLE_FROM", 0):
+        PCA(1, solver="covariance").fit(stuck()).save(folder / "stuck")
     np.savez(folder / "answers.npz", **answers)
     PCA(K).fit(field()).save(folder / "with scores", scores_of=field(), outliers=True)
     PCA(K).partial_fit(plain()[:1]).save(folder / "one sample")

@@ -180,7 +180,7 @@ def case_of(seed, full_size=False):
     route = _pick(rng, ROUTES) if n >= 12 and min(shape) < 800 else "fit"
     options = _options(rng, shape, route, full_size)
 
-    thin = x.dtype != np.float16 and rng.random() < (0.7 if (x == 0).mean() > 0.5 else 0.03)
+    thin = x.dtype != np.float16 and rng.random() < (0.7 if (x == 0).mean() > 0.5 else 0.1)
     container = _pick(rng, SPARSE if thin else CONTAINERS)
     cuts = rng.integers(2, 9, 2) ** np.array([(1, 0), (1, 0), (0, 1), (1, 1)][rng.integers(4)])
     groups = sample_weight = None

@@ -92,6 +92,7 @@ def check(case, pca):
     residuals = truth.data - scores @ _rows(pca.components_, truth)
     errors = (abs(residuals) ** 2).sum(axis=1)
     del residuals
+    _check_what_is_left(case, truth, spread, truth.shares @ errors)
     _check_scores(case, pca, truth, scores, clear, errors)
     refusals = []
     rng = np.random.default_rng(case.seed)
@@ -146,6 +147,16 @@ def _check_spectrum(case, pca, truth):
         if held[-1] < share - 2 * tol or (held[:-1] > share + 2 * tol).any():
             raise Wrong(f"{len(found)} components are not the fewest for a share of {share}")
     return share_of_bound
+
+
+def _check_what_is_left(case, truth, spread, left):
+    """The mean squared residual is the variance of the modes that are not in the model."""
+    tol, top, real = case.options.get("tol", 1e-6), truth.values[0], spread[spread > 0]
+    wanted = np.linalg.norm(truth.values[len(spread) :])
+    # What the promised floor of the residuals lets each mode leak, and what float64 cannot hold.
+    leak = np.linalg.norm(np.minimum(real, 1e-12 * top * (top / real))) + 1e-12 * top
+    leak += 4 * EPS * np.linalg.norm(truth.largest * truth.factor)
+    within("spread left over", np.sqrt(left) - wanted, len(spread) * tol * wanted + leak)
 
 
 def _precision(case):

@@ -118,7 +118,9 @@ def _constants(rng, x):
 
 
 def _offset(rng, x):
-    x += rng.normal(1, 0.1, x.shape[1]) * log_uniform(rng, 1, 1e8)
+    few_spreads = x.std(axis=0) * rng.uniform(0, 5, x.shape[1])
+    large = rng.normal(1, 0.1, x.shape[1]) * log_uniform(rng, 1, 1e8)
+    x += few_spreads if rng.random() < 0.3 else large
 
 
 def _mixed_units(rng, x):
@@ -127,6 +129,13 @@ def _mixed_units(rng, x):
         x[:, _some(rng, x.shape[1])] *= ratio
     else:
         x *= ratio ** rng.random(x.shape[1])
+
+
+def _large_totals(rng, x):
+    """Columns in large units, and their sum."""
+    columns = rng.choice(x.shape[1], min(3, x.shape[1]), replace=False)
+    x[:, columns] *= log_uniform(rng, 1e3, 1e9)
+    x[:, columns[0]] += x[:, columns[1:]].sum(axis=1) - x[:, columns[0]] * (len(columns) > 1)
 
 
 def _extreme_units(rng, x):
@@ -147,6 +156,7 @@ TRAITS = {
     "constants": (_constants, 0.08),
     "offset": (_offset, 0.15),
     "mixed units": (_mixed_units, 0.2),
+    "large totals": (_large_totals, 0.06),
     "extreme units": (_extreme_units, 0.04),
 }
 """Each changes a matrix in place, in this order, and is drawn with the given chance."""

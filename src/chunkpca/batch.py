@@ -18,6 +18,9 @@ from chunkpca.options import Options
 from chunkpca.planning.costs import Costed, Demand
 from chunkpca.readers.slicing import part_of
 
+_HEAVIEST_IN_SINGLE = 1e12
+"""Larger sample weights could take squares out of the range of single precision."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -51,9 +54,9 @@ class Batch:
             matrix.density is not None or matrix.dtype.kind not in "fc"
         ):
             options = replace(options, missing="drop")  # Such data cannot have gaps.
-        return Demand(
-            options, budget(options.memory, workers), workers, solvers, self.n_groups, kept
-        )
+        memory = budget(options.memory, workers)
+        light = matrix.weights is None or matrix.weights.max(initial=0) < _HEAVIEST_IN_SINGLE
+        return Demand(options, memory, workers, solvers, self.n_groups, kept, single=bool(light))
 
     def part(self, number: int, count: int) -> Batch:
         """One of `count` runs of the samples."""

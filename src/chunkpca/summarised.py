@@ -25,6 +25,9 @@ from chunkpca.solvers.problem import Summary
 from chunkpca.solvers.table import grower
 from chunkpca.state import State
 
+_SURELY = 24, 32 << 20
+"""So many copies of the rows, and so many bytes, hold any plan. Small batches skip planning."""
+
 
 def solved(state: State, memory: int | None = None) -> State:
     """`memory` takes the place of the budget that the summary was made under."""
@@ -56,10 +59,6 @@ def naming(features: Features) -> Iterator[None]:
         yield
     except BadValue as bad:
         raise InputError(bad.explain(features.name(bad.column))) from None
-
-
-_SURELY = 24, 32 << 20
-"""So many copies of the rows, and so many bytes, hold any plan. Small batches skip planning."""
 
 
 def height(summary: Summary | None) -> int:

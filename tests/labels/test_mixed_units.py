@@ -58,6 +58,27 @@ def test_varimax_of_modes_that_differ_by_1e9(solver, normalize, dtype, tmp_path)
     np.testing.assert_allclose(moved / x.std(axis=0), 0, atol=1e-4)
 
 
+@pytest.mark.usefixtures("single_precision")
+@pytest.mark.parametrize(
+    ("solver", "shape"),
+    [
+        ("covariance", (20_000, 30)),
+        ("gram", (60, 3000)),
+        ("krylov", (400, 300)),
+        ("krylov", (60, 3000)),
+    ],
+)
+def test_residuals_beside_large_columns_and_their_total(solver, shape):
+    x = RNG.normal(size=shape)
+    x[:, :2] *= 1e9
+    x[:, 2] = x[:, 0] + x[:, 1]
+    centred = x - x.mean(axis=0)
+    large = np.linalg.qr(centred[:, :2])[0]
+    wanted = ((centred - large @ (large.T @ centred))[:, 3:] ** 2).sum(axis=1)
+    found = PCA(2, solver=solver).fit(x).reconstruction_error(x)
+    np.testing.assert_allclose(found, wanted, rtol=1e-4)
+
+
 @pytest.mark.parametrize("k", [2, 3, 6, 13])
 def test_promax_of_unscaled_wine_is_right_or_asks_for_scale(k):
     from sklearn.datasets import load_wine

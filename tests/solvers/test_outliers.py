@@ -19,6 +19,8 @@ def spoilt(x, name):
         x[n // 10, 2] = 2100
     elif name == "one sentinel":
         x[n // 8, 7] = -9999
+    elif name == "one huge cell":
+        x[n // 8, 7] = -999_999
     elif name == "a row of sentinels":
         x[n // 3] = -9999
     elif name == "a stuck sensor":
@@ -59,6 +61,31 @@ def test_one_outlier_costs_krylov_no_pass():
     clean, pca = (PCA(3, solver="krylov").fit(a) for a in (x, spoilt(x, "one sentinel")))
     assert pca.n_passes_ <= clean.n_passes_
     assert 1e-7 < pca.error_bound_.min() < 1e-6  # It stayed in single precision.
+
+
+@pytest.mark.parametrize("name", ["a row of sentinels", "one huge cell"])
+def test_one_outlier_costs_gram_no_pass(name):
+    x = spoilt(decaying(100, 20_000, dtype="f4"), name)
+    pca = PCA(3, solver="gram").fit(x)
+    assert_bounded(pca, x)
+    assert pca.n_passes_ == 2
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("solver", "n"), [("krylov", 1000), ("covariance", 100_000)])
+def test_sparse_values_are_rounded_with_their_mean_in_them(solver, n, seed, weighted):
+    rng = np.random.default_rng(seed)
+    x = (rng.random((n, 40)) < 0.05) * 0.5
+    x[:, 0] = rng.uniform(8, 8.6) + (rng.random(n) < 0.5) * rng.uniform(4.2, 4.5)
+    options = {"weights": rng.uniform(0.9, 1.1, 40)} if weighted else {}
+    assert_bounded(PCA(1, solver=solver, **options).fit(scipy.sparse.csr_array(x)), x, **options)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+def test_huge_sample_weights(solver):
+    x, weights = decaying(300, 200, dtype="f4"), np.full(300, 1e40)
+    assert_bounded(PCA(3, solver=solver).fit(x, sample_weight=weights), x, sample_weight=weights)
 
 
 @pytest.mark.parametrize("k", [1, 2])

@@ -12,7 +12,7 @@ from released import KINDS, MERGEABLE, K, field, gappy, plain, table
 from truth import assert_bounded, assert_right
 
 import chunkpca
-from chunkpca import PCA, MismatchError, NotFittedError
+from chunkpca import PCA, AccuracyError, MismatchError, NotFittedError
 
 ARCHIVES = {path.name: path for path in Path(__file__).with_name("released").glob("*.tar.xz")}
 
@@ -57,6 +57,13 @@ def test_a_single_precision_summary_keeps_its_error(stored):
     pca = chunkpca.load(stored / "updated").partial_fit(table(40, 64, 50_040).astype("f4"))
     assert_bounded(pca, table(50_080, 64).astype("f4"))
     assert pca.error_bound_.min() > 1e-7
+
+
+def test_a_summary_whose_error_was_never_measured_is_not_trusted(stored):
+    """0.1.0 checked a few of its single-precision tiles, and these data are stuck in others."""
+    pca = chunkpca.load(stored / "stuck")
+    with pytest.raises(AccuracyError, match="tsqr"):
+        pca.partial_fit(table(40, 64, 50_000).astype("f4"))
 
 
 def test_a_model_still_knows_its_samples(stored):

@@ -125,12 +125,17 @@ def _gaps(space: Lanczos, ritz: Ritz, count: int, band: int) -> Array:
 class Check:
     """The first `count` Ritz pairs beside the goal."""
 
-    def __init__(self, space: Lanczos, ritz: Ritz, count: int, band: int, goal: Goal) -> None:
-        """`band` is the width of the block that the basis grew from."""
+    def __init__(
+        self, space: Lanczos, ritz: Ritz, count: int, band: int, goal: Goal, in_single: bool
+    ) -> None:
+        """`band` is the width of the block that the basis grew from. `goal` is in the units of
+        the products."""
         self._space, self._ritz, self._tol = space, ritz, goal.tol
         self.values, self._residuals = ritz.values[:count], ritz.residuals[:count]
-        self._allowed_residuals = goal.allowed_residuals(self.values)
         self._gaps = _gaps(space, ritz, count, band)
+        unresolved = _SINGLE_REACH * self.values if in_single else 0
+        error = self._value_error(self._residuals) + unresolved
+        self._allowed_residuals = goal.allowed_residuals(self.values, error)
 
     def in_double(self) -> Verdict:
         noise, first = self._ritz.noise[: len(self.values)], self._ritz.values[0]

@@ -122,6 +122,14 @@ class Preparation:
         scaled = self.factor is not None and not np.isin(self.factor, (0, 1 / self.unit)).all()
         return 1 + (self.low is not None) + 2 * scaled + weighted
 
+    def left_in_sparse(self, moments: Moments) -> Array:
+        """The raw sum of squares of each mean that sparse blocks hold until they are multiplied.
+
+        Their values are rounded with that mean still in them.
+        """
+        means = moments.counts @ squared(self.high.astype(double(self.dtype)))
+        return np.asarray(means if self.full is None else means * ~self.full)
+
     def take(self, columns: Index) -> Preparation:
         parts = {name: getattr(self, name) for name in ("high", "low", "factor", "full")}
         return replace(self, **{k: v[..., columns] for k, v in parts.items() if v is not None})

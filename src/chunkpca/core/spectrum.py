@@ -17,6 +17,8 @@ from chunkpca.errors import InputError, OptionError
 
 NULL = 1e-13
 """Singular values below this share of the largest are zero."""
+_TOTAL_ERROR = 1e-10
+"""Of the sum of all the squares: a few times the most that `Moments.error` can be."""
 CORRELATION_ERROR = 1e-4
 """A loading is mended if its error could move its feature's correlation by more than this."""
 
@@ -130,16 +132,16 @@ class Goal:
             return min(self.n_components, self.rank)
         return self.rank if self.n_components in (None, 1.0) else None
 
-    def allowed_residuals(self, squares: Array) -> Array:
-        """The largest ‖Cv − λv‖ that is promised for each of the leading `squares`.
+    def allowed_residuals(self, squares: Array, error: Array) -> Array:
+        """The largest ‖Cv − λv‖ for each of the leading `squares`, which are good to `error`.
 
-        Components of no variance are whatever is orthogonal to the others. If any are wanted
-        among the live features, the others must span the data all but exactly.
+        A residual r leaks about r²/λ of a component's variance into what the model leaves, which
+        `reconstruction_error` measures and components of no variance span. So a component that
+        is larger than all that is left must be more accurate than its variance alone requires.
         """
-        count = self.n_components or self.most
-        n_real = int((squares > NULL**2 * squares[0]).sum())
-        fills_up = isinstance(count, int) and n_real < min(count, int(self.live.sum()))
-        return np.asarray((0 if fills_up else np.sqrt(self.tol)) * squares + 1e-12 * squares[0])
+        left = max(self.total * (1 - _TOTAL_ERROR) - (squares + error).sum(), 0)
+        beside = squares if len(squares) == self.live.sum() else np.minimum(squares, left)
+        return np.asarray(np.sqrt(self.tol * squares) * np.sqrt(beside) + 1e-12 * squares[0])
 
     def count(self, squares: Array) -> int:
         """How many a solver must find. If `squares` fall short of a share, it is a lower bound."""
@@ -230,6 +232,8 @@ def with_noise(
         error += wanted * (weights[:, varies] @ (noise.of_sums[varies] / moments.squares[varies]))
     residual = np.sqrt(direct) * np.sqrt(of_sums.sum())
     residual += np.sqrt(weights @ energy) * np.sqrt(wanted[0])
+    # The total comes from the same sums.
+    allowed = goal.allowed_residuals(wanted, error + of_sums.sum() / len(wanted))
     with np.errstate(divide="ignore", invalid="ignore"):
-        excess = np.maximum(error / (goal.tol * wanted), residual / goal.allowed_residuals(wanted))
+        excess = np.maximum(error / (goal.tol * wanted), residual / allowed)
     return Spectrum(wanted, spectrum.vectors, error, angles(error, squares)), float(excess.max())

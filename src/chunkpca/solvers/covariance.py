@@ -88,33 +88,22 @@ class Covariance(Solver):
         return Tsqr().cost(reading, tiling, setting) if reading.width <= _WIDEST_FALLBACK else None
 
     def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
-        square = reading.width**2 * reading.wide
-        seconds, room = eigh_cost(reading.width, setting.components, reading.wide)
-        merging = (
-            4
-            * TOUCH
-            * reading.width**2
-            * (reading.lines / tiling.length + reading.lines / tile_height(reading.width))
-        )
+        n, d, wide = reading.lines, reading.width, reading.wide
+        square = d**2 * wide
+        eigh_seconds, eigh_bytes = eigh_cost(d, setting.components, wide)
+        merging = 4 * TOUCH * d**2 * (n / tiling.length + n / tile_height(d))
         task = tile_bytes(reading, tiling) + 2 * square
-        if (
-            setting.single
-        ):  # A tile that is redone is held in both precisions, with half its columns again.
-            task = (
-                2
-                * min(tiling.length, dithered_height(reading.width))
-                * reading.width
-                * reading.wide
-                + 3 * square
-            )
+        if setting.single:
+            # A tile that is redone is held in both precisions, with half its columns again.
+            task = 2 * min(tiling.length, dithered_height(d)) * d * wide + 3 * square
         return Cost(
             sweeps=1,
             seconds=gram_seconds(reading, setting.single) + touch_seconds(reading) + merging,
-            final_seconds=seconds,
+            final_seconds=eigh_seconds,
             task_bytes=task + sparse_copy_bytes(reading, tiling),
             summary_bytes=square,
             kept_bytes=0,
-            final_bytes=2 * square + room,
+            final_bytes=2 * square + eigh_bytes,
         )
 
 

@@ -9,16 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from chunkpca.core.block import Array, Block, double, single
+from chunkpca.core.block import EPS, Array, Block, double, single
 from chunkpca.core.convergence import SPARE
 from chunkpca.core.kernels.eigen import eigh, svd
-from chunkpca.core.kernels.products import gram_of, tile_height, tiles_of
+from chunkpca.core.kernels.noise import SINGLE_EPS
+from chunkpca.core.kernels.products import gram_of, tile_height, tiles_of, widened
 from chunkpca.core.kernels.qr import householder, triangle_of
 from chunkpca.core.preparation import Preparation, Recipe
 from chunkpca.core.spectrum import Goal, angles, spectrum_of_factor
@@ -56,6 +58,8 @@ from chunkpca.solvers.solver import Solver
 
 _FOR_A_SUMMARY = 0.1
 """Seconds by which it must beat a solver whose model can be updated."""
+_OUTLYING = 100
+"""A strip is multiplied again in double if a sample's squares are so many times the median's."""
 _PROBES, _MARGIN = 8, 3
 """So many random sums fall short of the true length by this factor once in a thousand fits,
 and then only if all the error lies in one direction."""
@@ -67,6 +71,8 @@ class Pairs:
 
     strips: Strips
     matrix: Array | None
+    in_single: float = 0
+    """The trace of the part of `matrix` that was multiplied in single precision."""
 
     @classmethod
     def of_block(cls, recipe: Recipe, dtype: np.dtype[Any], block: Block) -> Pairs:
@@ -75,16 +81,22 @@ class Pairs:
         if not moments.n_used:
             return cls(strips, None)
         prepare = Preparation.of(moments, recipe.take(block.columns), raw, dtype, block.columns)
-        matrix = gram_of(prepare.whole(block).T)
+        features = prepare.whole(block).T
+        matrix = gram_of(features)
+        sizes = matrix.diagonal().real
+        narrow = dtype != double(dtype)
+        if narrow and sizes.max() > _OUTLYING * np.median(sizes):
+            del matrix, sizes
+            matrix, narrow = reduce(iadd, map(gram_of, widened(features, features.shape[1]))), False
         if prepare.unit != 1:
             matrix *= prepare.unit**2
-        return cls(strips, matrix)
+        return cls(strips, matrix, matrix.trace().real if narrow else 0)
 
     def merge(self, other: Pairs) -> Pairs:
-        strips = self.strips.merge(other.strips)
+        strips, in_single = self.strips.merge(other.strips), self.in_single + other.in_single
         if self.matrix is None or other.matrix is None:
-            return Pairs(strips, other.matrix if self.matrix is None else self.matrix)
-        return Pairs(strips, self.matrix + other.matrix)
+            return Pairs(strips, other.matrix if self.matrix is None else self.matrix, in_single)
+        return Pairs(strips, self.matrix + other.matrix, in_single)
 
 
 class Gram(Solver):
@@ -101,10 +113,11 @@ class Gram(Solver):
             if goal.rank == 0 or pairs.matrix is None:
                 return Solution.without_variance(moments, goal, None)
             squares, left = eigh(pairs.matrix, goal.fixed and goal.fixed + SPARE + 1)
+            noise = EPS * squares[0] + SINGLE_EPS * min(pairs.in_single, squares[0])
             del pairs
             count = min(goal.count(squares), len(squares))
             check_room(count, plan)
-            if squares[count - 1] > 50 * np.finfo(dtype).eps * squares[0]:
+            if squares[count - 1] > 50 * noise:
                 left = left[: min(count + SPARE, goal.rank)].conj()
                 if solution := _checked(passes, problem, moments, goal, squares, left):
                     return solution
@@ -127,44 +140,24 @@ class Gram(Solver):
         return gram_panel_lines(reading)
 
     def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
-        square, count = (
-            reading.width**2 * reading.wide,
-            min(setting.components + SPARE, reading.width),
-        )
-        seconds, room = eigh_cost(reading.width, count, reading.wide)
-        lifted = count * reading.lines * reading.wide
-        lifting = (
-            2
-            * reading.lines
-            * reading.width
-            * count
-            * DOUBLE
-            * (1 if reading.density is None else 8 * reading.density)
-        )
-        merging = (
-            3
-            * TOUCH
-            * reading.width**2
-            * reading.lines
-            / min(tiling.length, tile_height(reading.width))
-        )
-        dense = reading.density is None
-        strip = (
-            tiling.length * reading.width * reading.wide
-            if dense
-            else sparse_copy_bytes(reading, tiling) + tile_bytes(reading, tiling)
-        )
+        n, d, wide, density = reading.width, reading.lines, reading.wide, reading.density
+        square, count = n**2 * wide, min(setting.components + SPARE, n)
+        eigh_seconds, eigh_bytes = eigh_cost(n, count, wide)
+        lifted = count * d * wide
+        lifting = 2 * d * n * count * DOUBLE * (1 if density is None else 8 * density)
+        merging = 3 * TOUCH * n**2 * d / min(tiling.length, tile_height(n))
+        product = gram_seconds(reading, setting.single)
+        strip: float = tiling.length * n * wide
+        if density is not None:
+            strip = sparse_copy_bytes(reading, tiling) + tile_bytes(reading, tiling)
         return Cost(
             sweeps=2,
-            seconds=gram_seconds(reading, setting.single)
-            + 6 * touch_seconds(reading)
-            + lifting
-            + merging,
-            final_seconds=seconds + 5 * reading.lines * count**2 * DOUBLE,
+            seconds=product + 6 * touch_seconds(reading) + lifting + merging,
+            final_seconds=eigh_seconds + 5 * d * count**2 * DOUBLE,
             task_bytes=1.1 * strip + 1.5 * square,
             summary_bytes=square,
             kept_bytes=lifted,
-            final_bytes=max(square + room, 4.5 * lifted + 6 * count**2 * reading.wide),
+            final_bytes=max(square + eigh_bytes, 4.5 * lifted + 6 * count**2 * wide),
             held_cell=0 if reading.in_memory else reading.cell,
         )
 
@@ -174,8 +167,11 @@ def _checked(
 ) -> Solution | None:
     """Rayleigh–Ritz in double precision, whose error is of second order in the matrix's."""
     size, prepare = len(left), problem.preparation(moments)
+    count = min(goal.count(squares), size)
     random = np.random.default_rng(problem.options.random_state)
-    mixing = random.standard_normal((_PROBES, size)) / np.sqrt(_PROBES)
+    # A larger variance may have a larger residual.
+    scales = np.maximum(squares[:size] / squares[count - 1], 1)
+    mixing = random.standard_normal((_PROBES, size)) / np.sqrt(_PROBES) / scales
     parts, images = passes.fold("Components", partial(_lifted, left, mixing, prepare), _joined)
     rows = side_by_side(parts, passes.matrix.shape[1])
     del parts
@@ -184,8 +180,13 @@ def _checked(
     # The true products of random sums of the vectors give the length of all their residuals.
     misses = images - (mixing * squares[:size]) @ left
     misses -= (misses @ left.conj().T) @ left
-    residual = _MARGIN * float(scipy.linalg.norm(misses.ravel()))
-    gap = spectrum.squares - (squares[size] if size < goal.rank else 0) - residual
+    least = _MARGIN * float(scipy.linalg.norm(misses.ravel()))
+    residual = least * scales[: len(spectrum.squares)]
+    # What the first vector misses of its own variance lies beyond them all.
+    beyond = (
+        squares[size] + squares[0] * (least / squares[count - 1]) ** 2 if size < goal.rank else 0
+    )
+    gap = spectrum.squares - beyond - residual
     error = residual * np.minimum(residual / np.maximum(gap, 1e-300), 1)
     allowed = np.sqrt(goal.tol) * spectrum.squares / 2
     if (
@@ -194,7 +195,7 @@ def _checked(
         or (residual > allowed).any()
     ):
         return None
-    angle = np.maximum(angles(spectrum.error, found), error / max(residual, 1e-300))
+    angle = np.maximum(angles(spectrum.error, found), error / np.maximum(residual, 1e-300))
     return Solution(moments, goal, replace(spectrum, error=spectrum.error + error, angle=angle))
 
 

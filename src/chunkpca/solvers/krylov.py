@@ -79,14 +79,15 @@ class Krylov(Solver):
             rows = lift(passes, spectrum.vectors.conj(), prepare, keep=True)
             rows = orthonormal(rows if goal.live.all() else rows[:, goal.live])
             spectrum = replace(spectrum, vectors=rows).spread_over(goal.live)
+        sizes = rounded = problem.recipe.squares(moments)
         if passes.matrix.density is not None:
             # Sparse products are long sums of uncentred values.
             of_sums = FULL_FROM * moments.error * spectrum.squares
             spectrum = replace(spectrum, error=spectrum.error + of_sums)
+            rounded = sizes + prepare.left_in_sparse(moments) * problem.recipe.factor(moments) ** 2
         if n_roundings:
-            spectrum = _with_rounded_values(
-                spectrum, problem.recipe.squares(moments), n_roundings, goal
-            )
+            energy = rounding_energy(rounded, n_roundings)
+            spectrum = _with_rounded_values(spectrum, energy, sizes, goal)
         return Solution(moments, goal, spectrum)
 
     def directions(self, options: Options) -> tuple[bool, ...]:
@@ -125,50 +126,33 @@ class Krylov(Solver):
         return [least, long] if long > least else [least]
 
     def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
-        steps = usual_steps(setting)
-        narrow = reading.wide // 2 if setting.single else reading.wide
-        if reading.density is None:
+        lines, size, wide, density = reading.lines, reading.width, reading.wide, reading.density
+        steps, width = usual_steps(setting), setting.width
+        narrow = wide // 2 if setting.single else wide
+        if density is None:
             # Even a narrow product must bring every value from memory, and pack it.
-            step = reading.lines * reading.width * (setting.width + 28) * 4.4e-12 * narrow
-            cell = float(narrow)
+            step, cell = lines * size * (width + 28) * 4.4e-12 * narrow, float(narrow)
         else:
-            step = (
-                reading.lines
-                * reading.width
-                * reading.density
-                * (setting.width + 6)
-                * 6e-11
-                * narrow
-            )
-            cell = max(reading.density * (narrow + 4), reading.cell)
-        block, basis = (
-            setting.width * reading.width * reading.wide,
-            setting.capacity * reading.width * reading.wide,
-        )
-        merging = 1.5 * TOUCH * setting.width * reading.width * reading.lines / tiling.length
-        seconds, room = eigh_cost(setting.capacity, setting.capacity, reading.wide)
-        in_place = (
-            reading.density is None
-            and not (reading.in_memory or reading.lazy)
-            and reading.cell == narrow
-        )
-        lifted = reading.by_columns * setting.components * reading.lines * reading.wide
+            step = lines * size * density * (width + 6) * 6e-11 * narrow
+            cell = max(density * (narrow + 4), reading.cell)
+        step = step * wide / 8 + 1.5 * TOUCH * width * size * lines / tiling.length
+        eigh_seconds, eigh_bytes = eigh_cost(setting.capacity, setting.capacity, wide)
+        orthogonalising = size * width * (6 * setting.capacity * DOUBLE + 30 * TOUCH)
+        # By columns, one more sweep turns the samples' vectors into components.
+        lifts = 1 if reading.by_columns else 0
+        lifted = lifts * setting.components * lines * wide
+        finishing = lifts * 5 * lines * setting.components**2 * DOUBLE
+        own_buffer = density is None and not (reading.in_memory or reading.lazy)
+        prepared = 0 if own_buffer and reading.cell == narrow else size * cell
+        panel = tiling.length * (prepared + 2 * width * narrow) + sparse_copy_bytes(reading, tiling)
+        block, basis = width * size * wide, setting.capacity * size * wide
         return Cost(
-            sweeps=1 + steps + reading.by_columns,
-            seconds=(steps + reading.by_columns / 2) * (step * reading.wide / 8 + merging)
-            + 4 * touch_seconds(reading),
-            final_seconds=steps
-            * (
-                reading.width * setting.width * (6 * setting.capacity * DOUBLE + 30 * TOUCH)
-                + seconds / 3
-            )
-            + reading.by_columns * 5 * reading.lines * setting.components**2 * DOUBLE,
-            task_bytes=tiling.length
-            * (reading.width * cell * (not in_place) + 2 * setting.width * narrow)
-            + sparse_copy_bytes(reading, tiling)
-            + block / 2,
-            summary_bytes=block * narrow / reading.wide,
-            kept_bytes=basis + 3.5 * block + room + lifted,
+            sweeps=1 + steps + lifts,
+            seconds=(steps + lifts / 2) * step + 4 * touch_seconds(reading),
+            final_seconds=steps * (orthogonalising + eigh_seconds / 3) + finishing,
+            task_bytes=panel + block / 2,
+            summary_bytes=block * narrow / wide,
+            kept_bytes=basis + 3.5 * block + eigh_bytes + lifted,
             final_bytes=basis + 3 * lifted,
             held_cell=cell if reading.in_memory else max(cell, reading.cell),
         )
@@ -179,11 +163,8 @@ def starts_early(by_columns: bool, at_hand: bool) -> bool:
     return not (by_columns or at_hand)
 
 
-def _with_rounded_values(
-    spectrum: Spectrum, sizes: Array, n_roundings: int, goal: Goal
-) -> Spectrum:
+def _with_rounded_values(spectrum: Spectrum, energy: Array, sizes: Array, goal: Goal) -> Spectrum:
     """Add the error of holding the panels in single precision, which no probe can see."""
-    energy = rounding_energy(sizes, n_roundings)
     error = error_from_rounded_values(spectrum.squares, spectrum.vectors, energy, sizes)
     error += spectrum.error
     if not (error <= goal.tol * spectrum.squares).all():

@@ -139,7 +139,8 @@ class Search:
         return None
 
     def _verdict(self, ritz: Ritz, count: int) -> Verdict:
-        check = Check(self.space, ritz, count, self.band, self.goal)
+        goal = replace(self.goal, total=self.goal.total / self.prepare.unit**2)
+        check = Check(self.space, ritz, count, self.band, goal, self.single)
         if not self.single:
             return check.in_double()
         if self.miss and not self.miss.covers(check.values):

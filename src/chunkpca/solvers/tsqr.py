@@ -47,26 +47,21 @@ class Tsqr(Solver):
         return [16 * reading.width if reading.lines > reading.width else 1]
 
     def cost(self, reading: ReadCost, tiling: Tiling, setting: Setting) -> Cost:
-        line, rank = reading.width * reading.wide, min(reading.lines, reading.width)
-        waits = tiling.length <= tallest_stack(reading.width)
-        stack = min(
-            reading.lines + reading.lines / tiling.length,
-            tallest_stack(reading.width) + (tiling.length if waits else 1),
-        )
-        factorises = reading.lines > reading.width
+        n, d, length = reading.lines, reading.width, tiling.length
+        row, rank = d * reading.wide, min(n, d)
+        # Short panels are stacked as they are, until there are enough rows to factorise.
+        waits = length <= tallest_stack(d)
+        stack = row * min(n + n / length, tallest_stack(d) + (length if waits else 1))
+        task = 0 if waits else 2 * tile_bytes(reading, tiling) + 4 * rank * row
+        eigh_seconds, _ = eigh_cost(rank, setting.components, reading.wide)
         return Cost(
             sweeps=1,
-            seconds=3 * reading.lines * reading.width * rank * DOUBLE * factorises
-            + 5 * reading.lines * reading.width * TOUCH,
-            final_seconds=rank**2 * reading.width * DOUBLE
-            + eigh_cost(rank, setting.components, reading.wide)[0],
-            task_bytes=(0 if waits else 2 * tile_bytes(reading, tiling) + 4 * rank * line)
-            + sparse_copy_bytes(reading, tiling),
-            summary_bytes=line * (tiling.length if waits else reading.width),
-            kept_bytes=stack * line * (2.5 if factorises else 1),
-            final_bytes=max(
-                3 * rank * line + 6 * rank**2 * reading.wide, 3 * stack * line * factorises
-            ),
+            seconds=(3 * n * d * rank * DOUBLE if n > d else 0) + 5 * n * d * TOUCH,
+            final_seconds=rank**2 * d * DOUBLE + eigh_seconds,
+            task_bytes=task + sparse_copy_bytes(reading, tiling),
+            summary_bytes=row * (length if waits else d),
+            kept_bytes=2.5 * stack if n > d else stack,
+            final_bytes=max(3 * rank * row + 6 * rank**2 * reading.wide, 3 * stack if n > d else 0),
         )
 
 

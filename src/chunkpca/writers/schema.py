@@ -10,7 +10,9 @@ import numpy as np
 import xarray as xr
 
 from chunkpca.core.block import Array
-from chunkpca.core.kernels.noise import DOUBLE_NOISE, Noise, rounding_energy
+from chunkpca.core.kernels.dither import SWAMPED
+from chunkpca.core.kernels.noise import DOUBLE_NOISE, SINGLE_EPS, Noise, rounding_energy
+from chunkpca.core.kernels.products import tile_height
 from chunkpca.core.model import Model
 from chunkpca.core.preparation import Recipe
 from chunkpca.core.summaries.moments import Moments
@@ -265,13 +267,13 @@ def _summary(stored: xr.Dataset, recipe: Recipe) -> Summary:
     moments = Moments(_labels(stored["groups"]), **sums, **counts)
     if attrs["kind"] == "sketch":
         return Sketch(moments, values["matrix"], values["lost"], attrs["height"], recipe)
-    noise = _noise(values) if "noise" in values else None
+    noise = _noise(values, moments.n_used) if "noise" in values else None
     if attrs["kind"] == "scatter" and noise is not None:
         return Scatter(moments, values["matrix"], noise)
     return Triangle(moments, (values["matrix"],), attrs["tol"], attrs["error"], noise)
 
 
-def _noise(values: Mapping[str, Array]) -> Noise:
+def _noise(values: Mapping[str, Array], n_samples: int) -> Noise:
     """Some stores have no `steady_noise`, and in single precision an `audit` in its place: a
     matrix that estimates the error of each entry."""
     if "steady_noise" in values:
@@ -280,8 +282,13 @@ def _noise(values: Mapping[str, Array]) -> Noise:
     if audit is None:
         return Noise(values["noise"], DOUBLE_NOISE * squares, np.zeros_like(squares))
     size = np.sqrt(np.where(squares > 0, squares, 1))
-    worst = (abs(audit) / size / size[:, None]).max(axis=1)
-    return Noise(values["noise"], worst * squares, rounding_energy(squares, 1))
+    audited = (abs(audit) / size / size[:, None]).max(axis=1) * squares
+    # An audit saw only a few tiles. But `noise` was 3 ε of the root of the tiles' summed squared
+    # diagonals, so it shows where a few hold more than their share, as outliers make them do.
+    lumps = values["noise"] / (3 * SINGLE_EPS) / size**2
+    even = 1.1 * np.sqrt(min(tile_height(len(squares)) / n_samples, 1))
+    unaudited = SWAMPED * np.sqrt(np.maximum(lumps**2 - even**2, 0)) * squares
+    return Noise(values["noise"], audited + unaudited, rounding_energy(squares, 1))
 
 
 def _seen(stored: xr.Dataset) -> Seen:

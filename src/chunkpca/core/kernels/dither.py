@@ -35,7 +35,7 @@ _NOISE = 20 * SINGLE_EPS
 if they are alike, and 3.1 ε on average if one of them is most of the sum."""
 _OUTGROWN = _DITHER**2 / 8 / SINGLE_EPS
 """A sum of this many mean squares has steps so coarse that the dither spans only a few."""
-_SWAMPED = AVX512_RUN * SINGLE_EPS / 2
+SWAMPED = AVX512_RUN * SINGLE_EPS / 2
 """The error allowed for in a sum that outgrew its dither: all its roundings may go one way."""
 
 
@@ -138,7 +138,7 @@ class _Summer:
         windows = np.vstack([tile.windows for tile in self._tiles], dtype=np.float64)
         counts = [len(tile.windows) for tile in self._tiles]
         expected = np.repeat([tile.mean_square for tile in self._tiles], counts, axis=0)
-        errors = windows * np.where(windows > _OUTGROWN * expected, _SWAMPED, _NOISE)
+        errors = windows * np.where(windows > _OUTGROWN * expected, SWAMPED, _NOISE)
         return np.linalg.norm(errors, axis=0) * max(blas_run() / AVX512_RUN, 1), len(windows)
 
     def _draw(self, count: int, dtype: np.dtype[np.generic]) -> Array:

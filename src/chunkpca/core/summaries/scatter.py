@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -81,6 +81,9 @@ class Scatter:
         # Sparse values are rounded before they are centred, and again after.
         n_roundings = prepare.n_roundings(block.weights is not None) + block.sparse
         matrix, _, noise = _gram_and_sums(tiles, block, dtype, by_window, n_roundings)
+        if block.sparse and dtype != double(dtype):
+            means = prepare.left_in_sparse(moments) * (noise.random > 0)
+            noise = replace(noise, rounded=noise.rounded + rounding_energy(means, n_roundings))
         overflowed = dtype != double(dtype) and not np.isfinite(matrix.diagonal()).all()
         return None if overflowed else cls(moments, matrix, noise)
 
