@@ -245,8 +245,12 @@ def _check_rotation(case, pca, rotated, truth, plain, method, normalize):
 
     rebuilt = np.asarray(rotated.inverse_transform(rotated.transform(case.source())))
     before = pca.inverse_transform(pca.transform(case.source()), modes=range(1, count + 1))
-    moved = abs(_rows(rebuilt - np.asarray(before), truth)).max(axis=0)
-    within("reconstruction", moved, 1e-3 * truth.largest)
+    rebuilt, before = _rows(rebuilt, truth), _rows(before, truth)
+    # Scores are rounded in proportion to their sample's distance, and so is what they rebuild.
+    farthest = np.linalg.norm(plain / spread, axis=1).max()
+    allowed = 3e-4 * farthest * truth.spread(truth.data) / truth.factor
+    allowed += 8 * np.finfo(rebuilt.dtype).eps * abs(before).max(axis=0)
+    within("reconstruction", abs(rebuilt - before).max(axis=0), allowed)
     if method == "varimax" and new.dtype.kind == "f":
         _check_simplest(
             new.T * (new_spread / new_spread[0]),
