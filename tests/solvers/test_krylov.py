@@ -72,6 +72,18 @@ def test_modes_without_variance_have_no_residual(seed):
     assert_right(PCA(5, solver="krylov", weights=weights).fit(x), x, weights=weights)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_the_bound_covers_long_sums_of_equal_terms(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3, 4))[:, rng.choice(4, 30_000, p=[0.99, 0.005, 0.003, 0.002])]
+    pca = PCA(2, solver="krylov").fit(x)
+    centred = (x - x.mean(axis=0)).astype(np.longdouble)
+    products = (centred[:, None] * centred).sum(axis=2) / 2
+    wanted = np.linalg.eigvalsh(products.astype(float))[:0:-1]
+    error = abs(pca.explained_variance_ - wanted)
+    np.testing.assert_array_less(error, pca.error_bound_ * wanted + 1e-15 * wanted[0])
+
+
 def test_probes_see_rounding_that_the_steps_cannot(out_of_core, monkeypatch):
     """A product that loses the same share of everything is as symmetric as an exact one."""
     whole = Images.whole

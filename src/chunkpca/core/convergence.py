@@ -19,6 +19,8 @@ _SINGLE_REACH = 1e-6
 """Values below this share of the first are out of the reach of single precision."""
 _MARGIN = 2
 """On the rounding that probes measure, which is a sum in which terms may partly cancel."""
+_SHORT_SUM = 400
+"""Terms up to which a sum's rounding is within `resolution`."""
 _HEADROOM = 0.8
 """More steps are worth taking if rounding alone uses no more than this share of the error."""
 
@@ -137,18 +139,20 @@ class Check:
         error = self._value_error(self._residuals) + unresolved
         self._allowed_residuals = goal.allowed_residuals(self.values, error)
 
-    def in_double(self) -> Verdict:
+    def in_double(self, n_terms: int) -> Verdict:
+        """`n_terms` is the length of the sums in a product."""
         noise, first = self._ritz.noise[: len(self.values)], self._ritz.values[0]
         # What a float64 SVD could resolve. Below `NULL`, it is enough to know that.
         resolved = resolution(first, np.sqrt(np.maximum(self.values, NULL**2 * first)))
         allowed = self._tol / 2 * self.values
-        if not self._has_converged(np.maximum(allowed, np.maximum(resolved, noise / 3))):
-            action = Next.STEP
-        else:
-            action = (
-                Next.RESTART if (noise > np.maximum(allowed, 3 * resolved)).any() else Next.STOP
-            )
-        return self._verdict(action, self._value_error(self._residuals), noise)
+        converged = self._has_converged(np.maximum(allowed, np.maximum(resolved, noise / 3)))
+        # Equal terms of a long sum round the same way, and few coordinates cannot average that out.
+        growth = max(n_terms / (_SHORT_SUM * np.sqrt(self._space.dimension)), 1)
+        noise, floor = growth * noise, 3 * growth * resolved
+        action = Next.RESTART if (noise > np.maximum(allowed, floor)).any() else Next.STOP
+        return self._verdict(
+            action if converged else Next.STEP, self._value_error(self._residuals), noise
+        )
 
     def in_single(self, miss: Miss | None, n_roundings: int) -> Verdict:
         """`n_roundings` counts how often each prepared value was rounded."""

@@ -142,7 +142,7 @@ class Search:
         goal = replace(self.goal, total=self.goal.total / self.prepare.unit**2)
         check = Check(self.space, ritz, count, self.band, goal, self.single)
         if not self.single:
-            return check.in_double()
+            return check.in_double(self.plan.tiling.length)
         if self.miss and not self.miss.covers(check.values):
             self.miss = None
         verdict = check.in_single(self.miss, self.n_roundings)
