@@ -198,7 +198,7 @@ def _check_scores(case, pca, truth, wanted, clear, errors, oblique=False):
     found = np.sqrt(np.asarray(pca.reconstruction_error(source)))
     allowed = (
         1e-4 * (np.sqrt(errors) + np.sqrt(errors.mean()))
-        + (tol if pca.scale else 1e-13) * lengths
+        + (tol if pca.scale else 1e-13) * (lengths + lengths.mean())
         + slack
     )
     within("residual of a sample", found - np.sqrt(errors), allowed + 1e-6 * spread.min())

@@ -19,9 +19,9 @@ _TIE = 1e-6
 """Rotated loadings this close in size tie for the choice of sign."""
 _UNTOUCHED = 1e-10
 """A feature whose correlation with the modes is below this has no direction among them."""
-_MOST_OBLIQUE, _MOST_OBLIQUE_IN_SINGLE = 1e5, 1e3
+_MOST_OBLIQUE, _MOST_OBLIQUE_IN_SINGLE = 1e5, 300
 """The condition number of promax's axes. Their scores' correlations lose its square in double
-precision, and float32 scores lose the number itself, which must leave four digits or more."""
+precision, and float32 scores a few times the number itself, which must leave four digits."""
 _NEAREST_PARALLEL = 1e11
 """The condition number of promax's components, which their scores lose in double precision."""
 
