@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
-from truth import assert_bounded, assert_right, decaying, with_spectrum
+from truth import assert_bounded, assert_right, decaying, reference, with_spectrum
 
 from chunkpca import PCA
 from chunkpca.core.convergence import Next
 from chunkpca.core.summaries.images import Images
-from chunkpca.solvers import krylov
+from chunkpca.solvers import driver, krylov
 
 
 @pytest.fixture
@@ -82,6 +82,16 @@ def test_the_bound_covers_long_sums_of_equal_terms(seed):
     wanted = np.linalg.eigvalsh(products.astype(float))[:0:-1]
     error = abs(pca.explained_variance_ - wanted)
     np.testing.assert_array_less(error, pca.error_bound_ * wanted + 1e-15 * wanted[0])
+
+
+def test_a_start_near_the_answer_does_not_hide_a_close_neighbour(monkeypatch):
+    x = with_spectrum([1, 0.999, *np.full(298, 0.1)], 600, 300)
+    vectors = reference(x)[1]
+    start = (vectors[0] + 0.05 * vectors[1])[None]
+    problem = driver.Fit._problem
+    monkeypatch.setattr(driver.Fit, "_problem", lambda fit, fill, _: problem(fit, fill, start))
+    monkeypatch.setattr(krylov.Krylov, "directions", lambda *_: (False,))
+    assert_bounded(PCA(1, solver="krylov").fit(x), x)
 
 
 def test_probes_see_rounding_that_the_steps_cannot(out_of_core, monkeypatch):

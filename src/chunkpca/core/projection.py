@@ -29,7 +29,7 @@ from chunkpca.errors import MismatchError
 
 _MOST_CANCELLATION = 100
 """A score is found in double precision if its terms are more than this many times its size."""
-_LONGEST_SUM = 4096
+_LONGEST_SUM = 512
 """A sparse row's terms are added one after another, which single precision bears up to here."""
 
 

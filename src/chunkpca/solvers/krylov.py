@@ -73,7 +73,8 @@ class Krylov(Solver):
             return Solution.without_variance(moments, goal, None)
         search = Search(passes, plan, replace(problem, start=start), moments, goal)
         del start
-        spectrum, prepare, n_roundings = search.run(), search.prepare, search.n_roundings
+        spectrum = search.run(from_an_answer=problem.start is not None)
+        prepare, n_roundings = search.prepare, search.n_roundings
         del search
         if plan.tiling.by_columns:
             rows = lift(passes, spectrum.vectors.conj(), prepare, keep=True)

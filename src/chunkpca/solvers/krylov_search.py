@@ -31,6 +31,9 @@ MOST_FRESH_STARTS = 5
 FEWEST_FLAT_STEPS = 5
 """On a flat spectrum any vector has a small residual, even before a lone peak has grown into
 view. Each step multiplies the share of a peak that matters by six or more."""
+_STEPS_FOR_A_GAP = 3
+"""Vectors that come nearly converged can pass their check at once, while the random ones beside
+them still lie far below the next eigenvalue and so show a gap that is not there."""
 _SMALLEST_FEATURE = 1e-10
 """Beside the first mode's spread. The basis is too coarse for the loadings of smaller ones."""
 _EIGH_SECONDS = 1e-10
@@ -76,7 +79,8 @@ class Search:
         weighted = self.passes.matrix.weights is not None
         return self.prepare.n_roundings(weighted) if self.single else 0
 
-    def run(self) -> Spectrum:
+    def run(self, from_an_answer: bool) -> Spectrum:
+        """`from_an_answer` says that the start holds components from an earlier fit."""
         space, setting = self.space, self.plan.setting
         usual = usual_steps(setting)
         patience = np.clip(self.problem.patience / self.plan.seconds * usual, 3 * usual, MOST_STEPS)
@@ -87,6 +91,7 @@ class Search:
             # Looking costs an eigendecomposition, which must not outweigh the steps between looks.
             spent += self.plan.seconds / usual
             early = space.done <= (self.goal.fixed or 0) or spent < space.done**3 * _EIGH_SECONDS
+            early = early or (from_an_answer and self.steps < _STEPS_FOR_A_GAP)
             if early and not (full or space.exhausted):
                 continue
             keep, spent = max(followed, (setting.capacity - self.band) // 2), 0.0
