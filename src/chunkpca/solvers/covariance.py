@@ -47,7 +47,7 @@ SINGLE_FROM_TILES = 12
 """With fewer tiles, too little of single precision's rounding averages out."""
 SINGLE_FROM_WIDTH, SINGLE_FROM_WIDTH_BY_WINDOW = 10, 40
 """With fewer features, dithering a tile takes longer than single precision saves."""
-WHOLE_TILES_FROM = 256
+WHOLE_TILES_FROM = 128
 """Tiles from which the looser bound, by whole tiles, leaves most of 1e-6 unused."""
 WINDOWS_FROM = 256
 """Features from which the product dwarfs a look at each window of its tiles."""
@@ -95,7 +95,7 @@ class Covariance(Solver):
         task = tile_bytes(reading, tiling) + 2 * square
         if setting.single:
             # A tile that is redone is held in both precisions, with half its columns again.
-            task = 2 * min(tiling.length, dithered_height(d)) * d * wide + 3 * square
+            task = 2 * min(tiling.length, dithered_height(tiling.length, d)) * d * wide + 3 * square
         return Cost(
             sweeps=1,
             seconds=gram_seconds(reading, setting.single) + touch_seconds(reading) + merging,
@@ -113,7 +113,7 @@ def _needs_windows(n_samples: int, n_features: int, components: int) -> bool:
     The later a component, the smaller its variance beside that rounding, and the fewer
     the tiles, the less of it averages out.
     """
-    few = n_samples < WHOLE_TILES_FROM * dithered_height(n_features)
+    few = n_samples < WHOLE_TILES_FROM * dithered_height(n_samples, n_features)
     return few or n_features >= WINDOWS_FROM or components > n_features / 4
 
 

@@ -39,10 +39,12 @@ SWAMPED = AVX512_RUN * SINGLE_EPS / 2
 """The error allowed for in a sum that outgrew its dither: all its roundings may go one way."""
 
 
-def dithered_height(width: int) -> int:
-    """Rows in a tile: whole windows, enough to dwarf its many calls, and far too few to outgrow
-    their dither."""
-    height = max(8 * CACHED // width, tile_height(width))
+def dithered_height(n_rows: int, width: int) -> int:
+    """Rows in each tile of a block: whole windows, and far too few to outgrow their dither.
+
+    Tiles of 4 MB dwarf their many calls, but errors average out only over several of them.
+    """
+    height = max(min(16 * CACHED // width, n_rows // 4), tile_height(width))
     return min(height // _WINDOW * _WINDOW, int(_OUTGROWN / 4))
 
 

@@ -144,7 +144,8 @@ def _gram_and_sums(
     """
     width = block.values.shape[1]
     if dtype != double(dtype):
-        rounded, exact = (partial(tiles, t, dithered_height(width)) for t in (dtype, double(dtype)))
+        height = dithered_height(*block.values.shape)
+        rounded, exact = (partial(tiles, kind, height) for kind in (dtype, double(dtype)))
         matrix, sums, random = dithered_gram(rounded, exact, block.start, by_window)
         squares = abs(matrix.diagonal())
         energy = rounding_energy(squares * (random > 0), n_roundings)
